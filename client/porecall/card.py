@@ -1,0 +1,121 @@
+"""The model card: everything besides weights that is needed to use a model.
+
+A model's ONNX file holds its card as JSON, and the server hands it to clients. Unknown fields are
+ignored, so a card may gain optional fields without a new format version.
+"""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from porecall.errors import ModelError
+
+FORMAT_VERSION = 1
+METADATA_KEY = "porecall.card"
+MAX_SEGMENT_SAMPLES = 100_000
+
+# A name becomes a file name, a metric label and part of a read group's id.
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@+-]*\Z", max_length=200)]
+Number = Annotated[float, Meta(ge=-1e6, le=1e6)]
+Positive = Annotated[float, Meta(gt=0, le=1e6)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+
+
+class MedianScaling(Struct, frozen=True, tag="med_mad", tag_field="method"):
+    """Shift by the read's median and scale by its median absolute deviation."""
+
+
+class QuantileScaling(Struct, frozen=True, tag="quantile", tag_field="method"):
+    """Shift by a multiple of the sum of two quantiles and scale by one of their difference."""
+
+    low: Fraction = 0.2
+    high: Fraction = 0.9
+    shift_factor: Positive = 0.51
+    scale_factor: Positive = 0.53
+
+
+class PicoampScaling(Struct, frozen=True, tag="pa", tag_field="method"):
+    """Convert to picoamperes, then standardise by constants."""
+
+    mean_pa: Number = 0.0
+    deviation_pa: Positive = 1.0
+
+
+Scaling = MedianScaling | QuantileScaling | PicoampScaling
+
+
+class CrfDecoding(Struct, frozen=True, tag="crf", tag_field="method"):
+    """The network scores every move between states of `state_len` bases; staying has one score."""
+
+    state_len: Annotated[int, Meta(ge=3, le=6)]
+    stay_score: Annotated[float, Meta(ge=-10, le=10)]
+
+    @property
+    def scores_per_step(self) -> int:
+        return int(4 ** (self.state_len + 1))
+
+
+class Quality(Struct, frozen=True):
+    """A piecewise-linear map from the decoder's raw Phred values to calibrated ones."""
+
+    raw: tuple[Number, ...] = (0.0, 60.0)
+    calibrated: tuple[Number, ...] = (0.0, 60.0)
+    #: A read's mean quality leaves out this many bases at its start.
+    mean_skips_bases: Annotated[int, Meta(ge=0)] = 60
+
+    def __post_init__(self) -> None:
+        if not 2 <= len(self.raw) == len(self.calibrated) or list(self.raw) != sorted(self.raw):
+            raise ValueError("the quality curve needs two or more points, in rising order")
+
+
+class ModelCard(Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    name: Name
+    task: Literal["basecall"] = "basecall"
+    #: One of the names in `porecall.chemistry`.
+    chemistry: Name
+    sample_rate_hz: Annotated[int, Meta(gt=0, le=1_000_000)]
+    #: `fast`, `hac` or `sup` for a vendor model. With `version`, it is what `--model hac@v5` names.
+    tier: str = ""
+    version: tuple[int, int, int] = (0, 0, 0)
+    scaling: Scaling
+    #: Samples for each step of the network's output.
+    stride: Annotated[int, Meta(gt=0, le=1000)]
+    #: The longest segment, and how much neighbours share. Both are whole steps.
+    segment_samples: Annotated[int, Meta(gt=0, le=MAX_SEGMENT_SAMPLES)]
+    overlap_samples: Annotated[int, Meta(ge=0)]
+    decoding: CrfDecoding
+    quality: Quality = Quality()
+    #: The interval that int8 covers, for each tensor that is quantised.
+    int8_ranges: dict[str, tuple[Number, Number]] = {}
+    licence: str = ""
+    origin: str = ""
+
+    def __post_init__(self) -> None:
+        if self.segment_samples % self.stride or self.overlap_samples % self.stride:
+            raise ValueError("segment length and overlap must be multiples of the stride")
+        if self.overlap_samples >= self.segment_samples:
+            raise ValueError("the overlap must be shorter than a segment")
+        if any(not low <= 0 < high for low, high in self.int8_ranges.values()):
+            raise ValueError("an int8 range must run from zero or below to above zero")
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "ModelCard":
+        try:
+            version = msgspec.json.decode(text, type=_Versioned).format_version
+            if version != FORMAT_VERSION:
+                raise ModelError(
+                    f"the model card has format version {version}, and this porecall reads "
+                    f"version {FORMAT_VERSION}; upgrade porecall"
+                )
+            return msgspec.json.decode(text, type=cls)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise ModelError(f"invalid model card: {error}") from None
+
+
+class _Versioned(Struct):
+    format_version: int

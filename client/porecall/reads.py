@@ -1,0 +1,116 @@
+"""What passes between the client's stages: a read, its call, and what became of it."""
+
+import enum
+import math
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+import numpy as np
+from numpy.typing import NDArray
+
+from porecall.card import ModelCard
+
+EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the reads of one acquisition share. Text that a file lacks is empty."""
+
+    sample_rate_hz: int
+    #: A product code such as FLO-MIN114, and a kit such as SQK-LSK114, in any letter case.
+    flow_cell_code: str = ""
+    kit: str = ""
+    #: The protocol run id, or the acquisition's id in a file that has none.
+    run_id: str = ""
+    acquisition_id: str = ""
+    flow_cell_id: str = ""
+    sample_id: str = ""
+    experiment_id: str = ""
+    system_name: str = ""
+    protocol_start: datetime = EPOCH
+    acquisition_start: datetime = EPOCH
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """One molecule's raw signal. Its current in picoamperes is (signal + pa_offset) * pa_scale."""
+
+    read_id: str
+    signal: NDArray[np.int16]
+    run: Run
+    pa_offset: float
+    pa_scale: float
+    channel: int = 0
+    mux: int = 0
+    number: int = 0
+    #: Counted from the start of the acquisition.
+    start_sample: int = 0
+    end_reason: str = ""
+    pore_type: str = ""
+    minknow_events: int = 0
+    open_pore_pa: float = math.nan
+    file_name: str = ""
+    #: Why this read could not be loaded from its file. Its signal is then empty.
+    fault: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """The bases called from signal[first_sample:end_sample] of a read."""
+
+    bases: str
+    #: Phred values, one a base.
+    qualities: NDArray[np.uint8]
+    #: Where each base starts in the read's signal: rising, and whole strides from `first_sample`.
+    starts: NDArray[np.int64]
+    first_sample: int
+    end_sample: int
+    model: ModelCard
+    #: The network saw (picoamperes - shift_pa) / scale_pa.
+    shift_pa: float
+    scale_pa: float
+
+    @property
+    def mean_quality(self) -> float:
+        """The Phred value of the mean error rate, leaving out the poor start of a long call."""
+        skip = self.model.quality.mean_skips_bases
+        qualities = self.qualities[skip:] if len(self.qualities) > skip else self.qualities
+        if not len(qualities):
+            return 0.0
+        return min(max(-10 * math.log10(_ERROR_RATES[qualities].mean()), 1.0), 50.0)
+
+    @property
+    def moves(self) -> NDArray[np.uint8]:
+        """One flag for each stride from `first_sample`, set where a base starts."""
+        stride = self.model.stride
+        moves = np.zeros((self.end_sample - self.first_sample) // stride, np.uint8)
+        moves[(self.starts - self.first_sample) // stride] = 1
+        return moves
+
+
+_ERROR_RATES = 10 ** (np.arange(256) / -10)
+
+
+class State(enum.Enum):
+    WRITTEN = "written"
+    FILTERED = "filtered"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One result of a read. A written record always has a call; any other has a reason."""
+
+    read_id: str
+    state: State
+    call: Call | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Everything that became of one input read."""
+
+    read: Read
+    records: tuple[Record, ...]

@@ -1,0 +1,1 @@
+"""The porecall server: it owns the models and batches segments from all clients."""
