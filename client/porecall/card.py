@@ -56,6 +56,19 @@ class CrfDecoding(Struct, frozen=True, tag="crf", tag_field="method"):
         return int(4 ** (self.state_len + 1))
 
 
+class CtcDecoding(Struct, frozen=True, tag="ctc", tag_field="method"):
+    """The network gives logits for blank, A, C, G and T. A beam of one is greedy decoding."""
+
+    beam_width: Annotated[int, Meta(ge=1, le=256)] = 1
+
+    @property
+    def scores_per_step(self) -> int:
+        return 5
+
+
+Decoding = CrfDecoding | CtcDecoding
+
+
 class Quality(Struct, frozen=True):
     """A piecewise-linear map from the decoder's raw Phred values to calibrated ones."""
 
@@ -76,7 +89,8 @@ class ModelCard(Struct, frozen=True, kw_only=True):
     #: One of the names in `porecall.chemistry`.
     chemistry: Name
     sample_rate_hz: Annotated[int, Meta(gt=0, le=1_000_000)]
-    #: `fast`, `hac` or `sup` for a vendor model. With `version`, it is what `--model hac@v5` names.
+    #: `fast`, `hac` or `sup` for a vendor model, and `default` for a chemistry's bundled default.
+    #: With `version`, it is what `--model hac@v5` names.
     tier: str = ""
     version: tuple[int, int, int] = (0, 0, 0)
     scaling: Scaling
@@ -85,7 +99,7 @@ class ModelCard(Struct, frozen=True, kw_only=True):
     #: The longest segment, and how much neighbours share. Both are whole steps.
     segment_samples: Annotated[int, Meta(gt=0, le=MAX_SEGMENT_SAMPLES)]
     overlap_samples: Annotated[int, Meta(ge=0)]
-    decoding: CrfDecoding
+    decoding: Decoding
     quality: Quality = Quality()
     #: The interval that int8 covers, for each tensor that is quantised.
     int8_ranges: dict[str, tuple[Number, Number]] = {}

@@ -1,7 +1,7 @@
 """A Numba type for 16 floats in registers, with ordinary arithmetic operators.
 
-LLVM maps it onto whatever registers the CPU has. Every operation works lane by lane, so a result
-never depends on a neighbouring lane. These functions can be called only from compiled code.
+LLVM maps it onto whatever registers the CPU has. The order of every operation is fixed, so results
+do not depend on the registers' width. These functions can be called only from compiled code.
 Offsets count elements from the start of a C-contiguous array, and are not checked.
 """
 
@@ -127,17 +127,18 @@ def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
     return _operation(emit)(a, b, c)
 
 
-@intrinsic
-def largest_lane(typing: Any, vector: Any) -> Any:
-    """The largest of the lanes, in every lane."""
-
+def _across_lanes(combine: Callable[..., ir.Value]) -> Any:
     def emit(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
         for bit in (8, 4, 2, 1):
             swapped = shuffle(builder, value, value, [lane ^ bit for lane in range(LANES)])
-            value = _larger(builder, value, swapped)
-        return value
+            value = combine(builder, value, swapped)
+        return builder.extract_element(value, ir.IntType(32)(0))
 
-    return _operation(emit)(vector)
+    return intrinsic(lambda typing, vector: _operation(emit, types.float32)(vector))
+
+
+largest_lane = _across_lanes(_larger)
+sum_of_lanes = _across_lanes(ir.IRBuilder.fadd)
 
 
 @intrinsic

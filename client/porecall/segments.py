@@ -1,0 +1,111 @@
+"""Cuts a read into overlapping segments, and stitches their calls back together by moves."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from porecall.card import ModelCard, PicoampScaling
+from porecall.reads import Call, Read, State
+from porecall.scaling import find_scaling, stall_samples
+
+#: About five bases' worth, after the stall. Dorado also discards calls of fewer than five.
+MIN_SAMPLES = 50
+MIN_BASES = 5
+
+
+class Uncallable(Exception):
+    """A read gives no call, for a reason that concerns it alone."""
+
+    def __init__(self, state: State, reason: str) -> None:
+        super().__init__(reason)
+        self.state = state
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """Raw samples. The network sees (signal - shift) / scale."""
+
+    signal: NDArray[np.int16]
+    shift: float
+    scale: float
+
+
+@dataclass(frozen=True)
+class SegmentCall:
+    bases: bytes
+    #: One Phred value a base.
+    qualities: bytes
+    #: One byte a step: 1 where a base starts.
+    moves: bytes
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedRead:
+    read: Read
+    card: ModelCard
+    shift: float
+    scale: float
+    first_sample: int
+    #: Each segment's first and end step, counted from `first_sample`.
+    spans: list[tuple[int, int]]
+
+    def segments(self) -> list[Segment]:
+        signal, stride = self.read.signal[self.first_sample :], self.card.stride
+        return [Segment(signal[a * stride : b * stride], self.shift, self.scale) for a, b in self.spans]
+
+
+def prepare(read: Read, card: ModelCard) -> PreparedRead:
+    """Find the read's scaling, trim its stall and cut the rest."""
+    if read.fault:
+        raise Uncallable(State.FAILED, read.fault)
+    if len(read.signal) < MIN_SAMPLES:
+        raise Uncallable(State.FILTERED, "too short")
+    calibrated = math.isfinite(read.pa_offset) and 0 < read.pa_scale < math.inf
+    if isinstance(card.scaling, PicoampScaling) and not calibrated:
+        raise Uncallable(State.FAILED, "no valid calibration to picoamperes")
+    shift, scale = find_scaling(read, card.scaling)
+    if not scale or read.signal.min() == read.signal.max():
+        raise Uncallable(State.FILTERED, "flat signal")
+    first_sample = stall_samples(read.signal, shift, scale, card.scaling)
+    steps = (len(read.signal) - first_sample) // card.stride
+    if steps * card.stride < MIN_SAMPLES:
+        raise Uncallable(State.FILTERED, "too short")
+    spans = cut(steps, card.segment_samples // card.stride, card.overlap_samples // card.stride)
+    return PreparedRead(read, card, shift, scale, first_sample, spans)
+
+
+def cut(steps: int, longest: int, overlap: int) -> list[tuple[int, int]]:
+    """Cover the steps with the fewest spans that overlap exactly, all of one length within 1."""
+    count = max(1, -(-(steps - overlap) // (longest - overlap)))
+    starts = [index * (steps - overlap) // count for index in range(count + 1)]
+    return [(starts[index], starts[index + 1] + overlap) for index in range(count)]
+
+
+def stitch(prepared: PreparedRead, calls: Sequence[SegmentCall]) -> Call:
+    """Keep from each segment the bases that start on its side of the middle of each overlap."""
+    spans, read, stride = prepared.spans, prepared.read, prepared.card.stride
+    joins = [(spans[index][0] + spans[index - 1][1]) // 2 for index in range(1, len(spans))]
+    bounds = [0, *joins, spans[-1][1]]
+    bases, qualities, moves = [], [], []
+    for index, call in enumerate(calls):
+        first, end = bounds[index] - spans[index][0], bounds[index + 1] - spans[index][0]
+        kept = slice(call.moves.count(1, 0, first), call.moves.count(1, 0, end))
+        bases.append(call.bases[kept])
+        qualities.append(call.qualities[kept])
+        moves.append(call.moves[first:end])
+    steps = np.flatnonzero(np.frombuffer(b"".join(moves), np.bool_))
+    if len(steps) < MIN_BASES:
+        raise Uncallable(State.FILTERED, "too short")
+    return Call(
+        bases=b"".join(bases).decode("ascii"),
+        qualities=np.frombuffer(b"".join(qualities), np.uint8),
+        starts=prepared.first_sample + stride * steps,
+        first_sample=prepared.first_sample,
+        end_sample=len(read.signal),
+        model=prepared.card,
+        shift_pa=(prepared.shift + read.pa_offset) * read.pa_scale,
+        scale_pa=prepared.scale * read.pa_scale,
+    )

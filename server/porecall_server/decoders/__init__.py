@@ -1,0 +1,1 @@
+"""Decoders turn a network's scores into bases, their error probabilities and moves."""

@@ -1,0 +1,202 @@
+"""Decodes CRF scores along the path whose transitions have the greatest joint posterior.
+
+There are S = 4^k states, each the last k bases. scores[t, 4s + p] scores the move into state s
+from state p·S/4 + s // 4. Writing s as 4q + b, that is a move from (p, q) to (q, b), so all the
+recurrences run over q in whole vectors. They multiply probabilities rather than add logarithms,
+and are rescaled at each step.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from porecall_server.kernels.vector import (
+    LANES,
+    Vector,
+    clamp,
+    deinterleave,
+    exp,
+    fill,
+    inlined,
+    interleave,
+    kernel,
+    largest_lane,
+    load,
+    maximum,
+    multiply_add,
+    store,
+    sum_of_lanes,
+)
+
+Floats = NDArray[np.float32]
+Four = tuple[Vector, Vector, Vector, Vector]
+
+#: Far beyond what a trained network gives. It keeps every product within float32.
+_SCORE_LIMIT = 12.0
+#: No state falls below this share of the best, which keeps slow subnormal numbers away.
+_FLOOR = 1e-12
+_ALPHABET = np.frombuffer(b"ACGT", np.uint8)
+
+
+@inlined
+def _split(a: Vector, b: Vector, c: Vector, d: Vector) -> Four:
+    """Deal 64 values out to four vectors in turn."""
+    even_ab, odd_ab = deinterleave(a, b)
+    even_cd, odd_cd = deinterleave(c, d)
+    first, third = deinterleave(even_ab, even_cd)
+    second, fourth = deinterleave(odd_ab, odd_cd)
+    return first, second, third, fourth
+
+
+@inlined
+def _merge(first: Vector, second: Vector, third: Vector, fourth: Vector) -> Four:
+    """The inverse of `_split`."""
+    even_ab, even_cd = interleave(first, third)
+    odd_ab, odd_cd = interleave(second, fourth)
+    return interleave(even_ab, odd_ab) + interleave(even_cd, odd_cd)  # type: ignore[no-any-return]
+
+
+@inlined
+def _load4(array: Floats, at: int, gap: int) -> Four:
+    return load(array, at), load(array, at + gap), load(array, at + 2 * gap), load(array, at + 3 * gap)
+
+
+@inlined
+def _sum_of_products(a: Four, b: Four) -> Vector:
+    return multiply_add(a[0], b[0], a[1] * b[1]) + multiply_add(a[2], b[2], a[3] * b[3])
+
+
+@inlined
+def _best_product(a: Four, b: Four) -> Vector:
+    return maximum(maximum(a[0] * b[0], a[1] * b[1]), maximum(a[2] * b[2], a[3] * b[3]))
+
+
+@inlined
+def _rescale(array: Floats, row: int, largest: Vector) -> None:
+    states = array.shape[1]
+    factor = np.float32(1) / largest_lane(largest)
+    for at in range(row * states, (row + 1) * states, LANES):
+        store(array, at, maximum(load(array, at) * factor, _FLOOR))
+
+
+@kernel
+def _backward(scores: Floats, stay: float, behind: Floats) -> None:
+    """Fill behind[t, s], the weight of all paths from state s before step t to the end.
+
+    Each block of 256 scores, for 16 values of q, is replaced by its exponentials as [b, p, q].
+    """
+    steps, states = len(scores), behind.shape[1]
+    behind[steps] = 1
+    for t in range(steps - 1, -1, -1):
+        largest = fill(0.0)
+        for q in range(0, states // 4, LANES):
+            block = t * 4 * states + 16 * q
+            for part in range(block, block + 256, 64):
+                a, b, c, d = _load4(scores, part, LANES)
+                by_p = _split(a, b, c, d)
+                for p in range(4):
+                    store(scores, part + p * LANES, exp(clamp(by_p[p], -_SCORE_LIMIT, _SCORE_LIMIT)))
+            a, b, c, d = _load4(behind, (t + 1) * states + 4 * q, LANES)
+            after = _split(a, b, c, d)
+            for p in range(4):
+                a, b, c, d = _load4(scores, block + p * LANES, 64)
+                weights = _split(a, b, c, d)
+                for base in range(4):
+                    store(scores, block + base * 64 + p * LANES, weights[base])
+                at = t * states + p * (states // 4) + q
+                total = multiply_add(load(behind, at + states), stay, _sum_of_products(weights, after))
+                store(behind, at, total)
+                largest = maximum(largest, total)
+        _rescale(behind, t, largest)
+
+
+@kernel
+def _forward(weights: Floats, stay: float, behind: Floats, ahead: Floats, best: Floats) -> None:
+    """Fill ahead[t, s], the weight of all paths from the start to state s before step t.
+
+    A transition's posterior is ahead · weight · behind. best[t, s] is the greatest product of
+    posteriors along a path to s, times ahead[t, s], the part of the next posterior known already.
+    """
+    steps, states = len(weights), behind.shape[1]
+    ahead[0] = 1
+    best[0] = 1
+    for t in range(steps):
+        largest, largest_best = fill(0.0), fill(0.0)
+        for q in range(0, states // 4, LANES):
+            block = t * 4 * states + 16 * q
+            w0, w1 = _load4(weights, block, LANES), _load4(weights, block + 64, LANES)
+            w2, w3 = _load4(weights, block + 128, LANES), _load4(weights, block + 192, LANES)
+            source = _load4(ahead, t * states + q, states // 4)
+            moved = _merge(
+                _sum_of_products(w0, source),
+                _sum_of_products(w1, source),
+                _sum_of_products(w2, source),
+                _sum_of_products(w3, source),
+            )
+            source = _load4(best, t * states + q, states // 4)
+            moved_best = _merge(
+                _best_product(w0, source),
+                _best_product(w1, source),
+                _best_product(w2, source),
+                _best_product(w3, source),
+            )
+            for part in range(4):
+                at = t * states + 4 * q + part * LANES
+                total = multiply_add(load(ahead, at), stay, moved[part])
+                path = maximum(load(best, at) * stay, moved_best[part])
+                path = path * (total * load(behind, at + states))
+                store(ahead, at + states, total)
+                store(best, at + states, path)
+                largest, largest_best = maximum(largest, total), maximum(largest_best, path)
+        _rescale(ahead, t + 1, largest)
+        _rescale(best, t + 1, largest_best)
+
+
+@inlined
+def _confidence(ahead: Floats, behind: Floats, t: int, state: int) -> float:
+    """Dorado's measure: the posterior of this state or one a base along, to the power 0.4."""
+    states = ahead.shape[1]
+    products = fill(0.0)
+    for at in range(t * states, (t + 1) * states, LANES):
+        products = multiply_add(load(ahead, at), load(behind, at), products)
+    total = sum_of_lanes(products)
+    near = ahead[t, state] * behind[t, state]
+    for base in range(4):
+        earlier, later = base * (states // 4) + state // 4, (4 * state + base) % states
+        if earlier != state:
+            near += ahead[t, earlier] * behind[t, earlier]
+        if later != state and later % (states // 4) != state // 4:
+            near += ahead[t, later] * behind[t, later]
+    return float(min(near / total, np.float32(1)) ** np.float32(0.4))
+
+
+@kernel
+def decode_crf(scores: Floats, stay_score: float) -> tuple[NDArray[np.uint8], Floats, NDArray[np.uint8]]:
+    """Turn [steps, 4S] scores, which it overwrites, into ASCII bases, error rates and moves."""
+    steps, states = len(scores), scores.shape[1] // 4
+    stay = np.float32(np.exp(stay_score))
+    behind = np.empty((steps + 1, states), np.float32)
+    ahead, best = np.empty_like(behind), np.empty_like(behind)
+    _backward(scores, stay, behind)
+    _forward(scores, stay, behind, ahead, best)
+
+    bases, errors = np.empty(steps, np.uint8), np.empty(steps, np.float32)
+    moves = np.zeros(steps, np.uint8)
+    first = steps
+    state = np.argmax(best[steps] / ahead[steps])
+    confidence, dwell = 0.0, 0
+    for t in range(steps - 1, -1, -1):
+        confidence += _confidence(ahead, behind, t + 1, state)
+        dwell += 1
+        q, base = state // 4, state % 4
+        top, source, moved = best[t, state] * stay, state, t == 0
+        for p in range(4):
+            other = p * (states // 4) + q
+            weight = scores[t, q // LANES * 256 + base * 64 + p * LANES + q % LANES]
+            if best[t, other] * weight > top:
+                top, source, moved = best[t, other] * weight, other, True
+        if moved:
+            first -= 1
+            bases[first], errors[first], moves[t] = _ALPHABET[base], 1 - confidence / dwell, 1
+            confidence, dwell = 0.0, 0
+        state = source
+    return bases[first:], errors[first:], moves

@@ -1,0 +1,1 @@
+"""Turns a stored floating-point graph into what a device runs fastest."""
