@@ -1,0 +1,81 @@
+"""Turns the files and folders that a user names into a list of signal files."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from porecall.errors import UsageError
+
+#: Each extension, and the module of this package that reads it.
+FORMATS = {".pod5": "pod5", ".fast5": "fast5", ".slow5": "slow5", ".blow5": "slow5"}
+_KINDS = "POD5, FAST5, SLOW5 or BLOW5"
+
+
+def find_files(inputs: Iterable[str | Path]) -> list[Path]:
+    """The signal files among and below `inputs`: in the order named, and by name within a folder.
+
+    A file reached twice, by any link, is listed once.
+    """
+    paths = [Path(name) for name in inputs]
+    seen: set[object] = set()
+    files: list[Path] = []
+    try:
+        for path in paths:
+            path.stat()
+            if not path.is_dir() and path.suffix.lower() not in FORMATS:
+                raise UsageError(f"{path}: not named as a {_KINDS} file")
+            files.extend(_search(path, seen))
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+    if not files:
+        raise UsageError(f"no {_KINDS} file in {', '.join(map(str, paths)) or 'the input'}")
+    return files
+
+
+def _search(start: Path, seen: set[object]) -> Iterator[Path]:
+    pending = [(start, start.is_dir())]
+    while pending:
+        path, is_folder = pending.pop()
+        identity = _identity(path)
+        if identity in seen:
+            continue
+        seen.add(identity)
+        if not is_folder:
+            yield path
+            continue
+        with os.scandir(path) as entries:
+            wanted = [(e.name, _is_folder(e)) for e in entries if _is_wanted(e)]
+        wanted.sort(key=lambda entry: _natural_order(entry[0]), reverse=True)
+        pending.extend((path / name, is_folder) for name, is_folder in wanted)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except PermissionError:
+        raise
+    except OSError:  # A link that leads back to itself.
+        return False
+
+
+def _is_wanted(entry: os.DirEntry[str]) -> bool:
+    if _is_folder(entry):
+        # Only root may enter lost+found, which lies at the top of every ext4 disk.
+        return entry.name != "lost+found"
+    # On shares and memory sticks, macOS keeps each file's attributes in a twin named ._NAME.
+    return Path(entry.name).suffix.lower() in FORMATS and not entry.name.startswith("._")
+
+
+def _identity(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:  # A dangling link, say. Reading it will report the cause.
+        return path.absolute()
+    # Some network drives number every file 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+
+
+def _natural_order(name: str) -> tuple[str, str]:
+    """MinKNOW does not pad its file numbers, and 10 belongs after 9."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), name), name

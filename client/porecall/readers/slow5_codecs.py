@@ -1,0 +1,115 @@
+"""BLOW5's compression methods, numbered as in its header.
+
+slow5lib trusts the lengths in a record, and exits or writes out of bounds when they are damaged.
+Here a damaged record raises an error.
+"""
+
+import struct
+import zlib
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from porecall.readers.faults import MAX_READ_SAMPLES, check_length
+
+MAX_RECORD_BYTES = 3 * MAX_READ_SAMPLES
+_DAMAGED = "the compressed signal is damaged"
+# StreamVByte gives each number 1 to 4 bytes, and packs four such lengths into a control byte.
+_LENGTHS = ((np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3) + 1).astype(np.uint8)
+_MASKS = np.array([0, 0xFF, 0xFFFF, 0xFFFFFF, 0xFFFFFFFF], np.uint32)
+#: Numbers decoded at a time, which keeps the temporary arrays in cache. A multiple of 4.
+_BLOCK = 1 << 15
+
+
+def _inflate(record: bytes) -> bytes:
+    inflater = zlib.decompressobj()
+    data = inflater.decompress(record, MAX_RECORD_BYTES)
+    if not inflater.eof:
+        raise ValueError("the compressed record is damaged")
+    return data
+
+
+def _unzstd(record: bytes) -> bytes:
+    import pyarrow as pa  # It comes with POD5 support, and Python has no zstd before 3.14.
+
+    data = bytearray()
+    with pa.CompressedInputStream(pa.BufferReader(record), "zstd") as stream:
+        while block := stream.read(1 << 18):
+            data += block
+            if len(data) > MAX_RECORD_BYTES:
+                raise ValueError("the compressed record is damaged")
+    return bytes(data)
+
+
+def _stream_vbyte(data: bytes, count: int) -> NDArray[np.uint32]:
+    position = (count + 3) // 4
+    if position + count > len(data):
+        raise ValueError(_DAMAGED)
+    controls = np.frombuffer(data, np.uint8, position)
+    # The four bytes from every position, overlapping.
+    words: NDArray[np.uint32] = np.ndarray(len(data), "<u4", data + bytes(3), strides=(1,))
+    numbers = np.empty(count, np.uint32)
+    for first in range(0, count, _BLOCK):
+        lengths = _LENGTHS.take(controls[first // 4 : (first + _BLOCK) // 4], axis=0)
+        lengths = lengths.ravel()[: count - first]
+        ends = lengths.cumsum(dtype=np.intp)
+        size = int(ends[-1])
+        if position + size > len(data):
+            raise ValueError(_DAMAGED)
+        found = words[position : position + size].take(ends - lengths)
+        np.bitwise_and(found, _MASKS.take(lengths), out=numbers[first : first + _BLOCK])
+        position += size
+    if position != len(data):
+        raise ValueError(_DAMAGED)
+    return numbers
+
+
+def _sum_zigzags(codes: NDArray[np.uint16] | NDArray[np.uint32]) -> NDArray[np.int16]:
+    """0, 1, 2, 3... stand for steps of 0, -1, 1, -2... from the sample before."""
+    steps = ((codes >> 1) ^ -(codes & 1)).astype(np.int16)
+    return steps.cumsum(dtype=np.int16)
+
+
+def _plain(data: bytes) -> NDArray[np.int16]:
+    return np.frombuffer(data, "<i2").copy()
+
+
+def _svb_zd(data: bytes) -> NDArray[np.int16]:
+    (samples,) = struct.unpack_from("<I", data)
+    check_length(samples)
+    return _sum_zigzags(_stream_vbyte(data[4:], samples))
+
+
+def _ex_zd(data: bytes) -> NDArray[np.int16]:
+    """One byte a step, after the positions and values of the exceptions that need more."""
+    version, samples, dropped_bits, first, exceptions = struct.unpack_from("<BQBHI", data)
+    if version:
+        raise ValueError(f"version {version} of ex-zd compression is not supported")
+    at = 16
+    lists = []
+    for _ in range(2):
+        if exceptions > 1:
+            (size,) = struct.unpack_from("<I", data, at)
+            lists.append(_stream_vbyte(data[at + 4 : at + 4 + size], exceptions))
+            at += 4 + size
+        else:
+            lists.append(np.frombuffer(data, "<u4", exceptions, at))
+            at += 4 * exceptions
+    gaps, values = lists
+    positions = (gaps.astype(np.int64) + 1).cumsum()
+    check_length(samples)
+    if samples != 1 + exceptions + len(data) - at or positions.max(initial=0) >= samples:
+        raise ValueError(_DAMAGED)
+    codes = np.empty(samples, np.uint16)
+    ordinary = np.ones(samples, np.bool_)
+    ordinary[0] = ordinary[positions] = False
+    codes[0], codes[positions] = first, values + 256
+    codes[ordinary] = np.frombuffer(data, np.uint8, offset=at)
+    signal = _sum_zigzags(codes)
+    signal <<= min(dropped_bits, 15)
+    return signal
+
+
+RECORD_CODECS: tuple[Callable[[bytes], bytes], ...] = (bytes, _inflate, _unzstd)
+SIGNAL_CODECS: tuple[Callable[[bytes], NDArray[np.int16]], ...] = (_plain, _svb_zd, _ex_zd)
