@@ -1,0 +1,170 @@
+"""Reads sequences from FASTA, FASTQ, SAM and BAM files, told apart by what they hold."""
+
+import gzip
+import io
+import re
+import string
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from porecall.errors import UsageError
+
+_BASES = b"ACGT"
+_AMBIGUOUS = b"NRYSWKMBDHV"
+_UPPER = bytes.maketrans(
+    string.ascii_lowercase.encode() + b"U", string.ascii_uppercase.replace("U", "T").encode() + b"T"
+)
+_COMPLEMENT = str.maketrans("ACGTRYKMBDHV", "TGCAYRMKVHDB")
+_QUALITY_LETTERS = bytes(range(33, 127))
+_PHRED = bytes.maketrans(_QUALITY_LETTERS, bytes(range(len(_QUALITY_LETTERS))))
+_SAM_HEADER = re.compile(rb"@(HD|SQ|RG|PG|CO)\t")
+_SAM_FIELDS = 11
+_REVERSE_FLAG = 0x10
+_SECONDARY_OR_SUPPLEMENTARY_FLAGS = 0x900
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    #: In capitals, and as sequenced even where the file holds the other strand.
+    bases: str
+    #: Phred values, one a base, where the file has them.
+    qualities: bytes | None = None
+
+
+def reverse_complement(bases: str) -> str:
+    return bases.translate(_COMPLEMENT)[::-1]
+
+
+def read_entries(path: Path) -> Iterator[Entry]:
+    """Yield each sequence of a plain or gzipped file once, whatever its number of alignments."""
+    try:
+        with path.open("rb") as raw:
+            file = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if _is_gzip(raw) else raw
+            yield from _read_bam(path) if file.peek(4)[:4] == b"BAM\1" else _read_text(file)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UsageError(f"{path}: the compressed file is cut short or damaged") from error
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from error
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror or error}") from error
+
+
+def read_reference(path: Path) -> Iterator[Entry]:
+    """Yield a reference's contigs. They must hold some bases, and no name twice."""
+    names = set()
+    for contig in read_entries(path):
+        if contig.bases:
+            if contig.name in names:
+                raise UsageError(f"{path}: two contigs are named {contig.name!r}")
+            names.add(contig.name)
+            yield contig
+    if not names:
+        raise UsageError(f"{path}: the reference holds no sequence")
+
+
+def _is_gzip(file: io.BufferedReader) -> bool:
+    return file.peek(2)[:2] == b"\x1f\x8b"
+
+
+def _read_text(file: io.BufferedReader) -> Iterator[Entry]:
+    if b"\0" in file.peek(1024)[:1024]:
+        raise ValueError("this is not FASTA, FASTQ, SAM or BAM")
+    first = file.readline().removeprefix(b"\xef\xbb\xbf")
+    lines = filter(None, map(bytes.strip, chain([first], file)))
+    first = next(lines, b"")
+    lines = chain([first], lines)
+    if first.startswith(b">"):
+        yield from _read_fasta(lines)
+    elif _SAM_HEADER.match(first) or (
+        not first.startswith(b"@") and first.count(b"\t") >= _SAM_FIELDS - 1
+    ):
+        yield from _read_sam(lines)
+    elif first.startswith(b"@"):
+        yield from _read_fastq(lines)
+    elif first:
+        raise ValueError("this is not FASTA, FASTQ, SAM or BAM")
+
+
+def _read_fasta(lines: Iterator[bytes]) -> Iterator[Entry]:
+    title, bases = next(lines), bytearray()
+    for line in chain(lines, [b">"]):
+        if line.startswith(b">"):
+            yield _entry(title[1:], bytes(bases), None)
+            title, bases = line, bytearray()
+        else:
+            bases += line
+
+
+def _read_fastq(lines: Iterator[bytes]) -> Iterator[Entry]:
+    for title in lines:
+        if not title.startswith(b"@"):
+            raise ValueError(f"expected a FASTQ record, found {_name(title)[:40]!r}")
+        bases, qualities = bytearray(), bytearray()
+        while not (line := next(lines, b"")).startswith(b"+"):
+            if not line:
+                raise ValueError(f"the file is cut short in {_name(title[1:])!r}")
+            bases += line
+        while len(qualities) < len(bases) and (line := next(lines, b"")):
+            qualities += line
+        yield _entry(title[1:], bytes(bases), bytes(qualities))
+
+
+def _read_sam(lines: Iterator[bytes]) -> Iterator[Entry]:
+    for line in lines:
+        if line.startswith(b"@"):
+            continue
+        fields = line.split(b"\t", _SAM_FIELDS)
+        if len(fields) < _SAM_FIELDS or not fields[1].isdigit():
+            raise ValueError(f"the SAM record of {_name(line)[:40]!r} is cut short or damaged")
+        if not int(fields[1]) & _SECONDARY_OR_SUPPLEMENTARY_FLAGS:
+            bases = b"" if fields[9] == b"*" else fields[9]
+            entry = _entry(fields[0], bases, None if fields[10] == b"*" else fields[10])
+            yield _as_sequenced(entry, int(fields[1]))
+
+
+def _read_bam(path: Path) -> Iterator[Entry]:
+    try:
+        import pysam
+    except ImportError as error:
+        raise UsageError("reading BAM needs pysam: pip install 'porecall[align]'") from error
+    if not path.is_file():
+        raise ValueError("BAM cannot be read from a pipe; give the file, or pipe SAM")
+    pysam.set_verbosity(0)
+    with pysam.AlignmentFile(str(path), check_sq=False) as file:
+        for record in file:
+            if not record.flag & _SECONDARY_OR_SUPPLEMENTARY_FLAGS:
+                qualities = record.query_qualities
+                entry = Entry(
+                    record.query_name or "",
+                    record.query_sequence or "",
+                    None if qualities is None else bytes(qualities),
+                )
+                yield _as_sequenced(entry, record.flag)
+
+
+def _as_sequenced(entry: Entry, flag: int) -> Entry:
+    if not flag & _REVERSE_FLAG:
+        return entry
+    qualities = entry.qualities and entry.qualities[::-1]
+    return Entry(entry.name, reverse_complement(entry.bases), qualities)
+
+
+def _name(title: bytes) -> str:
+    return title.split(maxsplit=1)[0].decode(errors="backslashreplace") if title.strip() else ""
+
+
+def _entry(title: bytes, bases: bytes, qualities: bytes | None) -> Entry:
+    name, bases = _name(title), bases.translate(_UPPER, delete=b" \t")
+    if strange := bases.translate(None, delete=_BASES + _AMBIGUOUS):
+        raise ValueError(f"{name!r} holds {chr(strange[0])!a}, which is not a base")
+    if qualities is None:
+        return Entry(name, bases.decode())
+    if len(qualities) != len(bases):
+        raise ValueError(f"{name!r} has {len(bases)} bases but {len(qualities)} qualities")
+    if strange := qualities.translate(None, delete=_QUALITY_LETTERS):
+        raise ValueError(f"{name!r} holds {chr(strange[0])!a}, which is not a quality")
+    return Entry(name, bases.decode(), qualities.translate(_PHRED))
