@@ -101,8 +101,8 @@ class ModelCard(Struct, frozen=True, kw_only=True):
     overlap_samples: Annotated[int, Meta(ge=0)]
     decoding: Decoding
     quality: Quality = Quality()
-    #: The interval that int8 covers, for each tensor that is quantised.
-    int8_ranges: dict[str, tuple[Number, Number]] = {}
+    #: For each tensor that is quantised, the interval that int8 covers in each of its channels.
+    int8_ranges: dict[str, list[tuple[Number, Number]]] = {}
     licence: str = ""
     origin: str = ""
 
@@ -111,7 +111,7 @@ class ModelCard(Struct, frozen=True, kw_only=True):
             raise ValueError("segment length and overlap must be multiples of the stride")
         if self.overlap_samples >= self.segment_samples:
             raise ValueError("the overlap must be shorter than a segment")
-        if any(not low <= 0 < high for low, high in self.int8_ranges.values()):
+        if any(not low <= 0 < high for each in self.int8_ranges.values() for low, high in each):
             raise ValueError("an int8 range must run from zero or below to above zero")
 
     def to_json(self) -> str:

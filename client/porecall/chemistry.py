@@ -46,7 +46,9 @@ CHEMISTRIES = (
     Chemistry("dna_r10.4.1_e8.2_400bps_5khz", 5000, _R10_CELLS, _R10_KITS),
     Chemistry("dna_r10.4.1_e8.2_apk_5khz", 5000, _R10_CELLS, _codes("SQK", "APK114")),
     Chemistry("dna_r10.4.1_e8.2_400bps_4khz", 4000, _R10_CELLS, _R10_KITS),
-    Chemistry("dna_r10.4.1_e8.2_260bps", 4000, _R10_CELLS, frozenset(f"{k}-260" for k in _R10_KITS)),
+    Chemistry(
+        "dna_r10.4.1_e8.2_260bps", 4000, _R10_CELLS, frozenset(f"{k}-260" for k in _R10_KITS)
+    ),
     Chemistry("dna_r9.4.1_e8", 4000, _R9_CELLS, _R9_KITS),
     Chemistry("rna002_70bps", 3000, _R9_CELLS | {"FLO-MIN107"}, _codes("SQK", "RNA001 RNA002")),
     Chemistry(

@@ -54,7 +54,9 @@ class PreparedRead:
 
     def segments(self) -> list[Segment]:
         signal, stride = self.read.signal[self.first_sample :], self.card.stride
-        return [Segment(signal[a * stride : b * stride], self.shift, self.scale) for a, b in self.spans]
+        return [
+            Segment(signal[a * stride : b * stride], self.shift, self.scale) for a, b in self.spans
+        ]
 
 
 def prepare(read: Read, card: ModelCard) -> PreparedRead:

@@ -160,7 +160,9 @@ def _chemistry(name: str, version: tuple[int, int, int], rate_hz: int | None) ->
     """Only the folder's name tells the chemistry. It leaves the sample rate out."""
     if name.startswith("rna"):
         raise ModelError("it is a direct RNA model, and only DNA models are supported")
-    fitting = [known for known in CHEMISTRIES if name.startswith(re.sub(r"_\dkhz$", "", known.name))]
+    fitting = [
+        known for known in CHEMISTRIES if name.startswith(re.sub(r"_\dkhz$", "", known.name))
+    ]
     if not fitting:
         raise ModelError(
             "its folder's name does not tell the chemistry; give the folder the model's "

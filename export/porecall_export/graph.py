@@ -100,4 +100,6 @@ class GraphBuilder:
             self._constants,
         )
         opsets = [helper.make_opsetid("", 17)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=8, producer_name="porecall")
+        return helper.make_model(
+            graph, opset_imports=opsets, ir_version=8, producer_name="porecall"
+        )

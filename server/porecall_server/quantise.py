@@ -1,5 +1,6 @@
 """Fixed-scale int8 arithmetic, shared by the lowering and the kernels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,17 +11,22 @@ from numpy.typing import NDArray
 class Grid:
     """How a tensor is held in uint8: value = (byte - zero_point) * step."""
 
-    step: float
+    #: One for each channel, or one for all. Steps are folded into the next layer's weights.
+    step: NDArray[np.float32]
     zero_point: int
 
     @classmethod
-    def covering(cls, low: float, high: float) -> "Grid":
-        step = (high - low) / 255
-        return cls(step, round(-low / step))
+    def covering(cls, ranges: Sequence[tuple[float, float]]) -> "Grid":
+        """The finest grid that reaches both ends of every channel's range."""
+        low, high = np.array(ranges).T
+        zero_points = np.arange(1, 255)[:, None]
+        steps = np.maximum(-low / zero_points, high / (255 - zero_points))
+        best = int(steps.sum(axis=1).argmin())
+        return cls(steps[best].astype(np.float32), best + 1)
 
 
 #: An LSTM's output lies within ±1, so it needs no calibration.
-HIDDEN_GRID = Grid(1 / 127, 128)
+HIDDEN_GRID = Grid(np.array([1 / 127], np.float32), 128)
 
 
 def quantise_weights(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:

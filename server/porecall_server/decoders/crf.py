@@ -57,7 +57,12 @@ def _merge(first: Vector, second: Vector, third: Vector, fourth: Vector) -> Four
 
 @inlined
 def _load4(array: Floats, at: int, gap: int) -> Four:
-    return load(array, at), load(array, at + gap), load(array, at + 2 * gap), load(array, at + 3 * gap)
+    return (
+        load(array, at),
+        load(array, at + gap),
+        load(array, at + 2 * gap),
+        load(array, at + 3 * gap),
+    )
 
 
 @inlined
@@ -94,7 +99,9 @@ def _backward(scores: Floats, stay: float, behind: Floats) -> None:
                 a, b, c, d = _load4(scores, part, LANES)
                 by_p = _split(a, b, c, d)
                 for p in range(4):
-                    store(scores, part + p * LANES, exp(clamp(by_p[p], -_SCORE_LIMIT, _SCORE_LIMIT)))
+                    store(
+                        scores, part + p * LANES, exp(clamp(by_p[p], -_SCORE_LIMIT, _SCORE_LIMIT))
+                    )
             a, b, c, d = _load4(behind, (t + 1) * states + 4 * q, LANES)
             after = _split(a, b, c, d)
             for p in range(4):
@@ -103,7 +110,9 @@ def _backward(scores: Floats, stay: float, behind: Floats) -> None:
                 for base in range(4):
                     store(scores, block + base * 64 + p * LANES, weights[base])
                 at = t * states + p * (states // 4) + q
-                total = multiply_add(load(behind, at + states), stay, _sum_of_products(weights, after))
+                total = multiply_add(
+                    load(behind, at + states), stay, _sum_of_products(weights, after)
+                )
                 store(behind, at, total)
                 largest = maximum(largest, total)
         _rescale(behind, t, largest)
@@ -170,7 +179,9 @@ def _confidence(ahead: Floats, behind: Floats, t: int, state: int) -> float:
 
 
 @kernel
-def decode_crf(scores: Floats, stay_score: float) -> tuple[NDArray[np.uint8], Floats, NDArray[np.uint8]]:
+def decode_crf(
+    scores: Floats, stay_score: float
+) -> tuple[NDArray[np.uint8], Floats, NDArray[np.uint8]]:
     """Turn [steps, 4S] scores, which it overwrites, into ASCII bases, error rates and moves."""
     steps, states = len(scores), scores.shape[1] // 4
     stay = np.float32(np.exp(stay_score))

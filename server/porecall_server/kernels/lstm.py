@@ -32,7 +32,7 @@ from porecall_server.quantise import HIDDEN_GRID, Grid, quantise_weights
 MAX_ROWS = 48
 
 _HIDDEN_ZERO = HIDDEN_GRID.zero_point
-_HIDDEN_LEVELS = 1 / HIDDEN_GRID.step
+_HIDDEN_LEVELS = round(1 / HIDDEN_GRID.step.item())
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,10 @@ class LstmLayer:
             (input_weights, input_grid, DEPTH_GROUP),
             (hidden_weights, HIDDEN_GRID, LANES),
         ):
-            levels, scale = quantise_weights(by_panel(weights, multiple))
+            levels, scale = quantise_weights(by_panel(weights * grid.step, multiple))
             levels = levels.reshape(-1, PANEL_COLUMNS, levels.shape[1])
             panels.append(aligned_copy(pack_panels(levels, grid.zero_point)))
-            scales.append(scale * np.float32(grid.step))
+            scales.append(scale)
         affine = [part.reshape(-1, PANEL_COLUMNS) for part in (*scales, by_panel(bias, 1))]
         return cls(panels[0], panels[1], aligned_copy(np.stack(affine, axis=1)), units, reverse)
 

@@ -1,6 +1,6 @@
 """A network as a CPU runs it: ONNX Runtime stages, with batched LSTM kernels between them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from porecall_server.lowering.int8 import BYTES_SUFFIX, Int8Graph, LstmNode, Node
+from porecall_server.lowering.int8 import BYTES_SUFFIX, Int8Graph, LstmNode, Node, Ranges
 from porecall_server.runtime import open_session
 
 #: One segment's tensors, by name.
@@ -43,7 +43,9 @@ class _RuntimeStage:
 
     def __call__(self, batch: Iterable[Tensors]) -> Iterator[Tensors]:
         for tensors in batch:
-            values = self._session.run(self._outputs, {name: tensors[name] for name in self._inputs})
+            values = self._session.run(
+                self._outputs, {name: tensors[name] for name in self._inputs}
+            )
             yield _only(tensors, self._kept) | dict(zip(self._outputs, values, strict=True))
 
 
@@ -73,7 +75,7 @@ class _LstmStage:
 class CpuNetwork:
     """Maps each segment's inputs to its outputs, whatever else is in the batch. Thread-safe."""
 
-    def __init__(self, network: onnx.ModelProto, ranges: Mapping[str, tuple[float, float]]) -> None:
+    def __init__(self, network: onnx.ModelProto, ranges: Ranges) -> None:
         graph = Int8Graph(network.graph, ranges)
         opset = next(entry.version for entry in network.opset_import if not entry.domain)
         needed = {output.name for output in network.graph.output}

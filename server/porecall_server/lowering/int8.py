@@ -4,7 +4,7 @@ The result is a list of ONNX nodes, among which each LSTM has become a packed ke
 segment at a time between those kernels, so every batch axis has length one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,21 +34,25 @@ class LstmNode:
 
 
 Node = onnx.NodeProto | LstmNode
+Ranges = Mapping[str, Sequence[tuple[float, float]]]
 
 
-def tensors_to_calibrate(graph: onnx.GraphProto) -> list[str]:
-    """The inputs of weighted layers, apart from those that an LSTM has bounded already."""
+def tensors_to_calibrate(graph: onnx.GraphProto) -> dict[str, int]:
+    """The inputs of weighted layers that no LSTM has bounded already, with their channel axes."""
     hidden = {node.output[0] for node in graph.node if node.op_type == "LSTM"}
     bounded = {node.output[0] for node in graph.node if hidden.intersection(node.input)}
     weighted = (node for node in graph.node if node.op_type in ("Conv", "MatMul", "LSTM"))
-    return list(dict.fromkeys(node.input[0] for node in weighted if node.input[0] not in bounded))
+    axes = {node.input[0]: 1 if node.op_type == "Conv" else 2 for node in weighted}
+    return {name: axis for name, axis in axes.items() if name not in bounded}
 
 
 class Int8Graph:
-    def __init__(self, graph: onnx.GraphProto, ranges: Mapping[str, tuple[float, float]]) -> None:
+    def __init__(self, graph: onnx.GraphProto, ranges: Ranges) -> None:
         self.nodes: list[Node] = []
-        self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-        self._grids = {name: Grid.covering(*interval) for name, interval in ranges.items()}
+        self.constants = {
+            tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer
+        }
+        self._grids = {name: Grid.covering(channels) for name, channels in ranges.items()}
         self._quantised: set[str] = set()
         rewrites = {"Conv": self._conv, "MatMul": self._matmul}
         lstms = {}
@@ -66,9 +70,13 @@ class Int8Graph:
 
     def _worth_int8(self, node: onnx.NodeProto) -> bool:
         weight = self.constants.get(node.input[1])
-        return node.input[0] in self._grids and weight is not None and weight.size >= _MIN_INT8_WEIGHTS
+        return (
+            node.input[0] in self._grids and weight is not None and weight.size >= _MIN_INT8_WEIGHTS
+        )
 
-    def _add(self, operator: str, *inputs: str | ArrayLike, output: str = "", **options: Any) -> str:
+    def _add(
+        self, operator: str, *inputs: str | ArrayLike, output: str = "", **options: Any
+    ) -> str:
         """Append a node. An input that is not a tensor's name becomes a constant."""
         label = f"lowered{len(self.nodes)}"
         names = [x if isinstance(x, str) else f"{label}.{i}" for i, x in enumerate(inputs)]
@@ -78,12 +86,14 @@ class Int8Graph:
         self.nodes.append(helper.make_node(operator, names, [output or label], **options))
         return output or label
 
-    def _grid_inputs(self, name: str) -> tuple[np.float32, np.uint8]:
-        return np.float32(self._grids[name].step), np.uint8(self._grids[name].zero_point)
+    def _zero(self, name: str) -> np.uint8:
+        return np.uint8(self._grids[name].zero_point)
 
-    def _bytes(self, name: str) -> str:
+    def _bytes(self, name: str, channel_axis: int = 2) -> str:
         if name not in self._quantised:
-            self._add("QuantizeLinear", name, *self._grid_inputs(name), output=name + BYTES_SUFFIX)
+            steps, zero, output = self._grids[name].step, self._zero(name), name + BYTES_SUFFIX
+            levels = self._add("Mul", name, 1 / (steps[:, None] if channel_axis == 1 else steps))
+            self._add("QuantizeLinear", levels, np.float32(1), zero, output=output)
             self._quantised.add(name)
         return name + BYTES_SUFFIX
 
@@ -91,9 +101,9 @@ class Int8Graph:
         self, rows: str, source: str, weight: NDArray[np.float32], *bias: str, output: str = ""
     ) -> str:
         """Multiply uint8 rows, on the grid of `source`, by [outputs, inputs] weights."""
-        levels, scales = quantise_weights(weight)
-        step, zero_point = self._grid_inputs(source)
-        inputs = rows, levels.T, step, scales, zero_point, np.int8(0), *bias
+        steps = np.resize(self._grids[source].step, weight.shape[1])  # Repeated for each tap.
+        levels, scales = quantise_weights(weight * steps)
+        inputs = rows, levels.T, np.float32(1), scales, self._zero(source), np.int8(0), *bias
         return self._add("MatMulIntegerToFloat", *inputs, output=output, domain="com.microsoft")
 
     def _matmul(self, node: onnx.NodeProto) -> bool:
@@ -117,9 +127,9 @@ class Int8Graph:
         # With a stride's samples in each row, a window is a few whole rows and part of one more.
         width, pieces = stride * channels, -(-taps // stride)
         reach = (pieces - 1) * dilation
-        rows = self._add("Transpose", self._bytes(source), perm=[0, 2, 1])
+        rows = self._add("Transpose", self._bytes(source, channel_axis=1), perm=[0, 2, 1])
         padding = [0, left, 0, 0, reach * stride - left, 0]
-        rows = self._add("Pad", rows, _ints(*padding), self._grid_inputs(source)[1])
+        rows = self._add("Pad", rows, _ints(*padding), self._zero(source))
         rows = self._add("Reshape", rows, _ints(1, -1, width))
         parts = []
         for piece in range(pieces):
@@ -146,7 +156,8 @@ class Int8Graph:
         self.nodes.append(LstmNode((self._bytes(source),), (output + BYTES_SUFFIX,), layer))
         self._grids[output] = HIDDEN_GRID
         self._quantised.add(output)
-        self._add("DequantizeLinear", output + BYTES_SUFFIX, *self._grid_inputs(output), output=output)
+        grid = HIDDEN_GRID.step[0], self._zero(output)
+        self._add("DequantizeLinear", output + BYTES_SUFFIX, *grid, output=output)
 
 
 def _attributes(node: onnx.NodeProto) -> dict[str, Any]:

@@ -38,7 +38,9 @@ class BasecallTask:
         expected = -(-len(segment.signal) // self._card.stride), 1, decoding.scores_per_step
         scores = outputs["scores"]
         if scores.shape != expected:
-            raise ModelError(f"the network gave {scores.shape} scores, and its card says {expected}")
+            raise ModelError(
+                f"the network gave {scores.shape} scores, and its card says {expected}"
+            )
         scores = scores.reshape(len(scores), -1)
         if isinstance(decoding, CrfDecoding):
             bases, errors, moves = decode_crf(scores, decoding.stay_score)
