@@ -1,12 +1,14 @@
 """Writes `Read`s as signal files, through the formats' own libraries."""
 
-import math
 import uuid
 from datetime import UTC, datetime
 
 import numpy as np
 
 from porecall.reads import Read, Run
+from porecall_models.simulate.pod5_file import write_pod5
+
+__all__ = ["RUN", "noise_reads", "write_blow5", "write_fast5", "write_pod5"]
 
 RUN = Run(
     sample_rate_hz=5000,
@@ -45,59 +47,6 @@ def noise_reads(lengths, run=RUN, seed=0):
         )
         for i, length in enumerate(lengths)
     ]
-
-
-def write_pod5(path, reads, compressed=True):
-    """Read ids must be UUIDs, and different runs must differ in `acquisition_id` or `run_id`."""
-    import pod5
-
-    def run_info(run):
-        return pod5.RunInfo(
-            acquisition_id=run.acquisition_id or run.run_id,
-            acquisition_start_time=run.acquisition_start,
-            adc_max=4095,
-            adc_min=-4096,
-            context_tags={},
-            experiment_name=run.experiment_id,
-            flow_cell_id=run.flow_cell_id,
-            flow_cell_product_code=run.flow_cell_code,
-            protocol_name="",
-            protocol_run_id=run.run_id,
-            protocol_start_time=run.protocol_start,
-            sample_id=run.sample_id,
-            sample_rate=run.sample_rate_hz,
-            sequencing_kit=run.kit,
-            sequencer_position="",
-            sequencer_position_type="",
-            software="",
-            system_name=run.system_name,
-            system_type="",
-            tracking_id={},
-        )
-
-    kind = pod5.SignalType.VbzSignal if compressed else pod5.SignalType.UncompressedSignal
-    infos = {}
-    with pod5.Writer(path, signal_compression_type=kind) as writer:
-        for read in reads:
-            if read.run not in infos:
-                infos[read.run] = run_info(read.run)
-            reason = pod5.EndReasonEnum[(read.end_reason or "unknown").upper()]
-            writer.add_read(
-                pod5.Read(
-                    read_id=uuid.UUID(read.read_id),
-                    pore=pod5.Pore(read.channel, read.mux, read.pore_type),
-                    calibration=pod5.Calibration(read.pa_offset, read.pa_scale),
-                    read_number=read.number,
-                    start_sample=read.start_sample,
-                    median_before=math.nan,
-                    end_reason=pod5.EndReason.from_reason_with_default_forced(reason),
-                    run_info=infos[read.run],
-                    num_minknow_events=read.minknow_events,
-                    open_pore_level=read.open_pore_pa,
-                    signal=read.signal,
-                )
-            )
-    return path
 
 
 def _tracking(run):
