@@ -57,6 +57,8 @@ def read_reference(path: Path) -> Iterator[Entry]:
     """Yield a reference's contigs. They must hold some bases, and no name twice."""
     names = set()
     for contig in read_entries(path):
+        if contig.qualities:
+            raise UsageError(f"{path} holds reads with qualities; a reference must be FASTA")
         if contig.bases:
             if contig.name in names:
                 raise UsageError(f"{path}: two contigs are named {contig.name!r}")

@@ -1,0 +1,1 @@
+"""Scores basecalls against a reference. `evaluate` is the library, and `cli` is basecall-eval."""

@@ -1,0 +1,98 @@
+"""Writes an evaluation as one HTML page that loads nothing and runs no script."""
+
+from collections.abc import Sequence
+from html import escape
+from importlib.resources import files
+from operator import attrgetter
+from string import Template
+
+from porecall_models.evaluation.plots import COLOURS, bar_plot, line_plot
+from porecall_models.evaluation.results import CallSet, Evaluation
+from porecall_models.evaluation.tables import (
+    CONSENSUS_CLASSES,
+    ERROR_KINDS,
+    Table,
+    printable,
+    tables,
+)
+
+
+def html_page(evaluation: Evaluation) -> str:
+    sets = evaluation.call_sets
+    template = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
+    return template.substitute(
+        reference=escape(printable(evaluation.reference)),
+        version=escape(evaluation.porecall_version),
+        sections="\n".join(_section(table, sets) for table in tables(evaluation)),
+    )
+
+
+def _section(table: Table, sets: Sequence[CallSet]) -> str:
+    """The table's heads are also the plot's legend."""
+    heads = "".join(
+        f'<th scope="col"><i class="s{number % COLOURS}"></i>{escape(printable(one.name))}</th>'
+        for number, one in enumerate(sets)
+    )
+    rows = "".join(
+        f'<tr><th scope="row">{escape(label)}</th>'
+        + "".join(f"<td>{escape(cell)}</td>" for cell in cells)
+        + "</tr>"
+        for label, *cells in table.rows
+    )
+    return (
+        f'<section id="{table.key}"><h2>{escape(table.title)}</h2><p>{escape(table.note)}</p>'
+        f'<div class="pair"><div class="table"><table><thead><tr><td></td>{heads}</tr></thead>'
+        f"<tbody>{rows}</tbody></table></div>{_plot(table.key, sets)}</div></section>"
+    )
+
+
+def _plot(key: str, sets: Sequence[CallSet]) -> str:
+    match key:
+        case "identity":
+            return _identity_plot(sets)
+        case "rates":
+            return _kinds_plot(sets, "accuracy.{}_percent", "% of reference bases")
+        case "shared":
+            return _kinds_plot(sets, "shared_errors.{}.shared_percent", "% of errors shared")
+        case "consensus":
+            series = [(printable(one.name), _consensus_rates(one)) for one in sets]
+            return bar_plot(series, list(CONSENSUS_CLASSES.values()), "Errors in 10 kb")
+        case "quality-by-base" | "quality-by-read":
+            return _quality_plot(sets, f"by_{key.rpartition('-')[2]}.bins")
+    return ""
+
+
+def _identity_plot(sets: Sequence[CallSet]) -> str:
+    counts = [one.accuracy.reads_by_identity for one in sets]
+    lowest = next(at for at, column in enumerate(zip(*counts, strict=True)) if any(column))
+    series = [
+        (printable(one.name), [(at, 100 * row[at] / sum(row)) for at in range(lowest - 1, 101)])
+        if any(row)
+        else (printable(one.name), [])
+        for one, row in zip(sets, counts, strict=True)
+    ]
+    return line_plot(series, "Usual identity, %", "% of mapped reads")
+
+
+def _kinds_plot(sets: Sequence[CallSet], path: str, y_label: str) -> str:
+    series = [
+        (printable(one.name), [attrgetter(path.format(kind))(one) or 0 for kind in ERROR_KINDS])
+        for one in sets
+    ]
+    return bar_plot(series, list(ERROR_KINDS.values()), y_label)
+
+
+def _consensus_rates(call_set: CallSet) -> list[float]:
+    consensus = call_set.consensus
+    assert consensus
+    scored = max(consensus.scored_bases, 1)
+    return [10_000 * getattr(consensus.errors, name) / scored for name in CONSENSUS_CLASSES]
+
+
+def _quality_plot(sets: Sequence[CallSet], path: str) -> str:
+    series = []
+    for one in sets:
+        bins = attrgetter(path)(one.quality) if one.quality else ()
+        points = [(each.predicted, each.observed) for each in bins if each.well_filled]
+        series.append((printable(one.name), points))
+    return line_plot(series, "Predicted Phred", "Observed Phred", diagonal=True)
