@@ -1,0 +1,155 @@
+"""basecall-train: prepares datasets, trains networks, and simulates reads."""
+
+import argparse
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from porecall.command import Parser, positive_int, run_command
+from porecall.errors import UsageError
+from porecall_models import simulate
+from porecall_models.extras import needs_train_extra
+
+_SOME_FILES_FAILED = 3
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = Parser(
+        prog="basecall-train",
+        description="Train basecalling models. With no command, train is meant.",
+    )
+    parser.add_version()
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    _add_prepare(commands.add_parser("prepare", help="label signal, and write a dataset"))
+    _add_train(commands.add_parser("train", help="train a network on a dataset, or resume"))
+    simulate.add_command(commands)
+    named = not argv or argv[0] in (*commands.choices, "-h", "--help", "--version")
+    arguments = parser.parse_args(argv if named else ["train", *argv])
+    with needs_train_extra():
+        return int(arguments.handler(arguments) or 0)
+
+
+def _add_prepare(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(handler=_prepare)
+    parser.description = (
+        "Call each read, map the call, align the reference to the signal, and keep the stretches "
+        "that fit. By default the calls come from the model that fits the reads."
+    )
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="signal files, or folders of them")
+    add("-o", "--output", type=Path, required=True, metavar="DATASET")
+    add("--reference", type=Path, nargs="+", action="extend", required=True, metavar="FASTA")
+    caller = parser.add_mutually_exclusive_group().add_argument
+    caller("--model", help="call with this model, by name or path")
+    caller("--checkpoint", type=Path, help="call with this checkpoint")
+    caller("--calls", type=Path, nargs="+", metavar="FILE", help="use these existing calls")
+    add("--levels", type=Path, metavar="TABLE", help="k-mers and levels (default: for R9.4.1)")
+    add("--chemistry", help="the reads' chemistry, whatever their files say")
+    add(
+        "--split",
+        type=str.lower,
+        choices=("run", "read", "contig"),
+        default="run",
+        help="what is held out whole for validation (default: run)",
+    )
+    add(
+        "--hold-out",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="the runs, reads or contigs to hold out, or files that hold them",
+    )
+    add(
+        "--validation-share",
+        type=float,
+        default=0.05,
+        metavar="SHARE",
+        help="otherwise, about how much to hold out at random (default: 0.05)",
+    )
+    add("--seed", type=int, default=0, help="seeds that choice")
+    add("--force", action="store_true", help="overwrite DATASET")
+
+
+def _prepare(arguments: argparse.Namespace) -> int:
+    from porecall.chemistry import CHEMISTRIES
+    from porecall.readers import find_files
+    from porecall_models import drafts
+    from porecall_models.dataset import write_dataset
+    from porecall_models.kmers import LevelTable
+    from porecall_models.prepare import Drafter, Split, prepare_dataset
+    from porecall_models.simulate.pore import bundled_pore
+
+    if arguments.output.is_dir():
+        raise UsageError(f"{arguments.output} is a folder; name a file for the dataset")
+    if arguments.output.exists() and not arguments.force:
+        raise UsageError(f"{arguments.output} exists; add --force to overwrite it")
+    if not 0 <= arguments.validation_share < 1:
+        raise UsageError("--validation-share must be at least 0, and below 1")
+    chemistry = arguments.chemistry and arguments.chemistry.lower()
+    if chemistry not in (None, *(known := [one.name for one in CHEMISTRIES])):
+        raise UsageError(f"unknown chemistry {chemistry!r}; choose from {', '.join(known)}")
+    drafter: Drafter = partial(drafts.from_model, arguments.model)
+    if arguments.calls:
+        drafter = partial(drafts.from_files, arguments.calls)
+    elif arguments.checkpoint:
+        drafter = partial(drafts.from_checkpoint, arguments.checkpoint)
+    table = (
+        LevelTable.read(arguments.levels)
+        if arguments.levels
+        else LevelTable.standardised(bundled_pore().tables[0])
+    )
+    split = Split(arguments.split, arguments.hold_out, arguments.validation_share, arguments.seed)
+    files = find_files(arguments.inputs)
+    arguments.output.parent.mkdir(parents=True, exist_ok=True)
+    dataset, bad_files = prepare_dataset(
+        files, arguments.reference, drafter, table, split, chemistry
+    )
+    write_dataset(arguments.output, dataset)
+    return _SOME_FILES_FAILED if bad_files else 0
+
+
+def _add_train(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(handler=_train)
+    parser.description = "Train a network. The same command resumes a run that was stopped."
+    add = parser.add_argument
+    add("dataset", type=Path, metavar="DATASET", help="from basecall-train prepare")
+    add("-o", "--output", type=Path, required=True, metavar="FOLDER", help="for checkpoints")
+    add("--config", default="small", help="a TOML file, or a bundled config (default: small)")
+    add(
+        "--set",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="TABLE.KEY=VALUE",
+        help="override the config, as in training.steps=500",
+    )
+    add("--seed", type=int, help="short for --set training.seed=SEED")
+    add("--init", type=Path, metavar="CHECKPOINT", help="fine-tune, starting from these weights")
+    add("--stop-at", type=positive_int, metavar="STEP", help="stop early, ready to resume")
+    add("--device", default="auto", type=str.lower, help="auto, cpu, cuda or cuda:N")
+    add("--threads", type=positive_int, default=1, metavar="N", help="CPU threads (default: 1)")
+
+
+def _train(arguments: argparse.Namespace) -> int:
+    from porecall_models.config import read_config
+    from porecall_models.dataset import read_dataset
+
+    seed = [] if arguments.seed is None else [f"training.seed={arguments.seed}"]
+    config = read_config(arguments.config, arguments.set + seed)
+    dataset = read_dataset(arguments.dataset)
+
+    from porecall_models.devices import open_device
+    from porecall_models.train import train
+
+    device = open_device(arguments.device, arguments.threads)
+    train(config, dataset, arguments.output, device, arguments.init, arguments.stop_at)
+    return 0
+
+
+def run() -> None:
+    run_command(main)
+
+
+if __name__ == "__main__":
+    run()

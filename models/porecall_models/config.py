@@ -1,0 +1,156 @@
+"""A training config: the network, how to train it, and how its model cuts reads."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from porecall.card import (
+    CrfDecoding,
+    CtcDecoding,
+    Fraction,
+    MedianScaling,
+    ModelCard,
+    Name,
+)
+from porecall.errors import UsageError
+
+BUNDLED_CONFIGS = Path(__file__).with_name("configs")
+
+Width = Annotated[int, Meta(ge=1, le=2048)]
+Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
+
+
+class _Table(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class LstmCrfConfig(_Table, frozen=True, tag="lstm_crf", tag_field="kind"):
+    width: Width = 96
+    layers: Annotated[int, Meta(ge=1, le=16)] = 5
+    stride: Annotated[int, Meta(ge=1, le=8)] = 5
+    state_len: Annotated[int, Meta(ge=3, le=5)] = 3
+
+
+class CausalcallConfig(_Table, frozen=True, tag="causalcall", tag_field="kind"):
+    """The defaults are the paper's."""
+
+    filters: Width = 256
+    taps: Annotated[int, Meta(ge=2, le=15)] = 3
+    dilations: Annotated[tuple[Width, ...], Meta(min_length=1, max_length=32)] = (1, 2, 4, 8, 16)
+    dense_units: Width = 128
+    #: The paper describes `causal`, and its authors' code pads on `both` sides.
+    padding: Literal["causal", "both"] = "causal"
+
+
+NetworkConfig = LstmCrfConfig | CausalcallConfig
+
+
+class Training(_Table, frozen=True):
+    steps: Count = 10_000
+    batch_chunks: Annotated[int, Meta(ge=1, le=4096)] = 16
+    chunk_samples: Annotated[int, Meta(ge=200, le=20_000)] = 1000
+    optimiser: Literal["muon", "adam"] = "muon"
+    learning_rate: Annotated[float, Meta(gt=0, le=1000)] = 6e-3
+    #: `linear` falls to zero, and `stepped` falls tenfold at 66% and again at 83% of the steps.
+    schedule: Literal["linear", "stepped"] = "linear"
+    weight_decay: Fraction = 0.05
+    #: What is validated and exported is a moving average of the weights over about so many steps.
+    average_steps: Count = 200
+    validate_every: Count = 1000
+    seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
+
+
+class Augmentation(_Table, frozen=True):
+    """Standard deviations, with signal in units of a read's own deviation."""
+
+    gain: Fraction = 0.05
+    offset: Fraction = 0.08
+    #: Added to each sample, and to each base's level.
+    sample_noise: Fraction = 0.06
+    level_noise: Fraction = 0.03
+    #: Of the logarithm of the time that a whole chunk takes, and that each base takes.
+    chunk_warp: Fraction = 0.1
+    base_warp: Fraction = 0.1
+    #: The mean chance, at each well-placed base, of going on from the same k-mer in another read.
+    splice_chance: Fraction = 0.1
+    splice_kmer: Annotated[int, Meta(ge=6, le=12)] = 8
+    #: Sequence that the dataset holds n times over is drawn n to this power times less often.
+    repeat_penalty: Fraction = 0.3
+
+
+class Serving(_Table, frozen=True):
+    name: Name = "model"
+    tier: str = ""
+    version: tuple[int, int, int] = (0, 0, 0)
+    licence: str = ""
+    origin: str = ""
+    segment_samples: int = 4000
+    overlap_samples: int = 200
+    #: For CTC networks. One is greedy decoding.
+    beam_width: Annotated[int, Meta(ge=1, le=256)] = 5
+
+
+STAY_SCORE = 2.0
+
+
+class Config(_Table, frozen=True):
+    network: NetworkConfig
+    training: Training = Training()
+    augmentation: Augmentation = Augmentation()
+    model: Serving = Serving()
+
+    def __post_init__(self) -> None:
+        if self.training.chunk_samples % self.stride:
+            raise ValueError("chunk_samples must be a multiple of the stride")
+        msgspec.json.decode(self.card("unknown", 1).to_json(), type=ModelCard)
+
+    @property
+    def stride(self) -> int:
+        return self.network.stride if isinstance(self.network, LstmCrfConfig) else 1
+
+    def card(self, chemistry: str, sample_rate_hz: int) -> ModelCard:
+        """The model's card, without its calibrations."""
+        fields = msgspec.structs.asdict(self.model)
+        ctc = CtcDecoding(fields.pop("beam_width"))
+        network = self.network
+        crf = isinstance(network, LstmCrfConfig) and CrfDecoding(network.state_len, STAY_SCORE)
+        return ModelCard(
+            chemistry=chemistry,
+            sample_rate_hz=sample_rate_hz,
+            scaling=MedianScaling(),
+            stride=self.stride,
+            decoding=crf or ctc,
+            **fields,
+        )
+
+
+def read_config(name: str, settings: Sequence[str] = ()) -> Config:
+    """Read a TOML file or a bundled config, then apply settings such as `training.steps=100`."""
+    bundled = {path.stem: path for path in BUNDLED_CONFIGS.glob("*.toml")}
+    path = Path(name) if Path(name).is_file() else bundled.get(name.lower())
+    if path is None:
+        raise UsageError(f"{name} is no file, nor a bundled config: {', '.join(sorted(bundled))}")
+    try:
+        return with_settings(tomllib.loads(path.read_text("utf-8-sig")), settings)
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise UsageError(f"the config {path} is not TOML: {error}") from None
+
+
+def with_settings(tables: dict[str, Any], settings: Sequence[str]) -> Config:
+    for setting in settings:
+        key, equals, text = (part.strip() for part in setting.partition("="))
+        table, dot, field = key.partition(".")
+        if not (equals and dot and isinstance(tables.setdefault(table, {}), dict)):
+            raise UsageError(f"{setting!r} is not a setting such as training.steps=1000")
+        try:
+            tables[table][field] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            tables[table][field] = text
+    try:
+        return msgspec.convert(tables, Config)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"invalid config: {error}") from None

@@ -1,0 +1,180 @@
+"""Trains a network on a dataset, keeping checkpoints in a folder from which it can resume."""
+
+import copy
+import logging
+import math
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import msgspec
+import torch
+
+from porecall.errors import PorecallError, UsageError
+from porecall_models.batches import Batches
+from porecall_models.calling import torch_runner
+from porecall_models.checkpoint import (
+    BEST,
+    LAST,
+    Checkpoint,
+    Progress,
+    read_checkpoint,
+    write_checkpoint,
+)
+from porecall_models.config import Config
+from porecall_models.dataset import Dataset
+from porecall_models.devices import fastest_dtype
+from porecall_models.losses import loss_and_gradient
+from porecall_models.networks import build_network
+from porecall_models.optimiser import Optimiser
+from porecall_models.validation import compare, pieces_of
+
+log = logging.getLogger(__name__)
+
+_VALIDATION_SAMPLES = 900_000
+_REPORT_EVERY_S = 30
+_LARGEST_GRADIENT = 2.0
+#: Guessing costs ln 4 = 1.4 a base, and an untrained network about ten.
+_HOPELESS_LOSS = 40.0
+
+
+class Diverged(PorecallError):
+    """The loss or its gradient has blown up."""
+
+
+class Trainer:
+    """A network in training, with the moving average of its weights."""
+
+    def __init__(self, config: Config, dataset: Dataset, device: torch.device) -> None:
+        self._config, self._dataset, self._device = config, dataset, device
+        self._card = config.card(dataset.chemistry, dataset.sample_rate_hz)
+        self._digest = dataset.digest()
+        self._batches = Batches(dataset.training, config)
+        self._pieces = pieces_of(dataset.validation, _VALIDATION_SAMPLES)
+        self._dtype = fastest_dtype(device)
+        torch.manual_seed(config.training.seed)
+        self._network = build_network(config.network).to(device)
+        self._averaged = copy.deepcopy(self._network).requires_grad_(False)
+        self._optimiser = Optimiser(self._network, config.training, self._dtype)
+        self.step, self.best_identity = 0, -1.0
+
+    def start_from(self, checkpoint: Checkpoint, path: Path) -> None:
+        if checkpoint.config.network != self._config.network:
+            raise UsageError(
+                f"{path} is from another network: it holds {checkpoint.config.network}, and the "
+                f"config asks for {self._config.network}"
+            )
+        self._network.load_state_dict(checkpoint.weights)
+        self._averaged.load_state_dict(checkpoint.weights)
+
+    def resume(self, path: Path) -> None:
+        checkpoint = read_checkpoint(path)
+        self.start_from(checkpoint, path)
+        progress = checkpoint.progress
+        advice = "train into another folder, with --init to start from these weights"
+        if progress is None or progress.dataset_digest != self._digest:
+            raise UsageError(f"{path} is not from a run on this dataset; {advice}")
+        changed = [
+            f"{table}.{field}"
+            for table in ("training", "augmentation")
+            for field, value in msgspec.structs.asdict(getattr(checkpoint.config, table)).items()
+            if value != getattr(getattr(self._config, table), field)
+        ]
+        if changed:
+            raise UsageError(f"{path} was trained with another {' and '.join(changed)}; {advice}")
+        self._network.load_state_dict(progress.weights)
+        self._optimiser.restore(progress.optimiser)
+        self.step, self.best_identity = checkpoint.step, progress.best_identity
+
+    def take_step(self) -> float:
+        """Learn from one batch, and give its loss."""
+        batch = self._batches.at(self.step)
+        with torch.autocast(self._device.type, torch.bfloat16, self._dtype == torch.bfloat16):
+            scores = self._network(torch.from_numpy(batch.signal[:, None]).to(self._device))
+        loss, gradient = loss_and_gradient(scores, batch, self._card)
+        self._network.zero_grad()
+        scores.backward(gradient)
+        size = torch.nn.utils.clip_grad_norm_(self._network.parameters(), _LARGEST_GRADIENT)
+        if not (loss < _HOPELESS_LOSS and 0 < size < math.inf):
+            raise Diverged(f"the loss diverged at step {self.step + 1:,}")
+        self._optimiser.step(self.step)
+        self.step += 1
+        share = 1 / min(self._config.training.average_steps, 1 + self.step / 10)
+        for mean, now in zip(self._averaged.parameters(), self._network.parameters(), strict=True):
+            mean.lerp_(now.detach(), share)
+        return loss
+
+    def validate(self) -> float | None:
+        if not self._pieces:
+            return None
+        with torch.no_grad():
+            return compare(torch_runner(self._averaged), self._card, self._pieces).identity
+
+    def save(self, path: Path, resumable: bool) -> None:
+        weights, optimiser = self._network.state_dict(), self._optimiser.state()
+        checkpoint = Checkpoint(
+            self._config,
+            self._dataset.chemistry,
+            self._dataset.sample_rate_hz,
+            self.step,
+            dict(self._averaged.state_dict()),
+            Progress(self._digest, self.best_identity, weights, optimiser) if resumable else None,
+        )
+        write_checkpoint(path, checkpoint)
+
+
+def train(
+    config: Config,
+    dataset: Dataset,
+    folder: Path,
+    device: torch.device,
+    initial: Path | None = None,
+    stop_at: int | None = None,
+) -> None:
+    """Go on from the folder's last checkpoint if it has one, and else from `initial` if given."""
+    if not dataset.training:
+        raise UsageError("the dataset is empty: it has nothing to train on")
+    trainer, steps = Trainer(config, dataset, device), config.training.steps
+    if (folder / LAST).exists():
+        trainer.resume(folder / LAST)
+        log.info("resuming at step %s of %s", f"{trainer.step:,}", f"{steps:,}")
+    elif (folder / BEST).exists():
+        raise UsageError(f"{folder} holds a {BEST} but no run to resume; choose another folder")
+    elif initial:
+        trainer.start_from(read_checkpoint(initial), initial)
+    folder.mkdir(parents=True, exist_ok=True)
+    end = min(stop_at or steps, steps)
+    losses: list[float] = []
+    saved_step, reported = trainer.step, time.monotonic()
+    while trainer.step < end:
+        try:
+            losses.append(trainer.take_step())
+        except Diverged as error:
+            kept = f"{folder} keeps step {saved_step:,}" if saved_step else "nothing was saved"
+            raise Diverged(f"{error}, and {kept}; lower training.learning_rate") from None
+        validating = trainer.step % config.training.validate_every == 0 or trainer.step == steps
+        if validating or time.monotonic() - reported > _REPORT_EVERY_S:
+            step_s = (time.monotonic() - reported) / len(losses)
+            rate = config.training.batch_chunks * config.training.chunk_samples / step_s
+            line = (
+                f"step {trainer.step:,} of {steps:,}: loss {sum(losses) / len(losses):.4f}, "
+                f"{rate:,.0f} samples/s, {timedelta(seconds=round((end - trainer.step) * step_s))} left"
+            )
+            identity = trainer.validate() if validating else None
+            log.info(
+                "%s%s", line, "" if identity is None else f"; validation identity {identity:.2%}"
+            )
+            losses, reported = [], time.monotonic()
+        if validating or trainer.step == end:
+            best = validating and (identity is None or identity >= trainer.best_identity)
+            if best:
+                trainer.best_identity = identity or 0.0
+            # In this order, a folder with a best checkpoint can always be resumed.
+            if not saved_step:
+                trainer.save(folder / LAST, resumable=True)
+            if best:
+                trainer.save(folder / BEST, resumable=False)
+            trainer.save(folder / LAST, resumable=True)
+            saved_step = trainer.step
+    if trainer.step == steps:
+        log.info("finished; export it with: basecall-models export %s", folder / BEST)

@@ -1,0 +1,121 @@
+"""Aligns a sequence to its signal: finds where each base starts, from the levels expected of it.
+
+A sample scores the log of how much better its base's level explains it than any level would. The
+signal before the first base and after the last scores nothing, so stalls and adapters may lie there.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from porecall_server.kernels.vector import kernel
+
+Floats = NDArray[np.float32]
+Samples = NDArray[np.int64]
+
+#: In units of the levels' own spread: the noise of a sample, with the error of a level table.
+_NOISE = 0.22
+#: What a sample gains at exactly its level, and the most that it can lose: spikes do happen.
+_BEST, _WORST = 1.8, -3.0
+#: The cost of a base of one, two or three samples. Without it, noise is fitted with brief bases.
+_BRIEF = (6.0, 3.5, 1.2)
+_NEVER = -1e30
+_GUIDED_REACH, _UNGUIDED_REACH = 150, 1500
+_SETTLING_BASES = 80
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    #: Base i lies on signal[bounds[i] : bounds[i + 1]], which is never empty.
+    bounds: Samples
+    #: (signal - shift) / scale is on the levels' scale.
+    shift: float
+    scale: float
+    #: Each base's mean signal on that scale, less its level.
+    residuals: Floats
+
+
+def align_signal(
+    signal: NDArray[np.int16], levels: Floats, guide: Samples | None = None
+) -> Alignment | None:
+    """Align one level for each base, standardised over their table, and fit the signal's scale.
+
+    `guide` holds a rough start for each base, such as a caller's moves. Without it the search
+    follows its own best path, ten times as slowly, and the first base must lie within 2,000
+    samples of the start. Gives None where the bases cannot be fitted into the signal.
+    """
+    if not 2 <= len(levels) <= len(signal):
+        return None
+    covered = signal if guide is None else signal[guide[0] : guide[-1] + 1]
+    low, high = np.quantile(covered, (0.15, 0.85)) if len(covered) else (0.0, 0.0)
+    low_level, high_level = np.quantile(levels, (0.15, 0.85))
+    if low == high or low_level == high_level:
+        return None
+    scale = float((high - low) / (high_level - low_level))
+    shift = float(low - low_level * scale)
+    sums = np.concatenate([[0], np.cumsum(signal, dtype=np.int64)])
+    reach = _UNGUIDED_REACH if guide is None else _GUIDED_REACH
+    ends = np.empty(0, np.int64) if guide is None else np.append(guide[1:], guide[-1] + 1)
+    for _ in range(2):
+        bounds = _best_path(((signal - shift) / scale).astype(np.float32), levels, ends, reach)
+        if not len(bounds):
+            return None
+        means = np.diff(sums[bounds]) / np.diff(bounds)
+        scale, shift = np.polyfit(levels, means, 1, w=np.sqrt(np.minimum(np.diff(bounds), 8)))
+        if scale <= 0:
+            return None
+        ends, reach = bounds[1:], _GUIDED_REACH
+    residuals = ((means - shift) / scale - levels).astype(np.float32)
+    return Alignment(bounds, float(shift), float(scale), residuals)
+
+
+@kernel
+def _best_path(signal: Floats, levels: Floats, ends: Samples, reach: int) -> Samples:
+    """Viterbi, base by base, over a window of samples about where each base should end.
+
+    total[b][t] is the best score with base b ending at t: the greatest, over dwells d, of
+    total[b - 1][t - d] + the scores of samples t - d to t - the cost of a brief dwell.
+    With no `ends`, the window follows the best end of the base before.
+    """
+    count, width = len(levels), min(2 * reach, len(signal))
+    firsts = np.empty(count, np.int64)
+    dwells = np.empty((count, width), np.uint16)
+    before, total = np.zeros(width), np.zeros(width)
+    first, centre, best_end = 0, reach, 0
+    for base in range(count):
+        previous = first
+        # At first the best end may be chance, so the window waits, and then follows gently.
+        follows = centre + min(max(best_end - centre, 0) // 4, 100) * (base > _SETTLING_BASES)
+        centre = ends[base] if len(ends) else follows
+        first = firsts[base] = max(previous, 1, min(centre - reach, len(signal) + 1 - width))
+        # The best score so far with a dwell of one, two, three, and more samples.
+        total[0] = one = two = three = longer = top = _NEVER
+        dwell = 0
+        for t in range(previous + 1, first + width):
+            miss = (signal[t - 1] - levels[base]) * (1 / _NOISE)
+            score = max(_BEST - 0.5 * miss * miss, _WORST)
+            dwell = dwell + 1 if longer > three else 4
+            longer, three, two = max(longer, three) + score, two + score, one + score
+            at = t - 1 - previous
+            one = score + (0.0 if base == 0 else before[at] if at < width else _NEVER)
+            if t < first:
+                continue
+            best, chosen = longer, min(dwell, 65535)
+            for brief, value in enumerate((one - _BRIEF[0], two - _BRIEF[1], three - _BRIEF[2])):
+                chosen = brief + 1 if value > best else chosen
+                best = max(best, value)
+            total[t - first], dwells[base, t - first] = best, chosen
+            if best > top:
+                top, best_end = best, t
+        if top < _NEVER / 2:
+            return np.empty(0, np.int64)
+        before, total = total, before
+    bounds = np.empty(count + 1, np.int64)
+    bounds[count] = best_end
+    for base in range(count - 1, -1, -1):
+        at = bounds[base + 1] - firsts[base]
+        if not 0 <= at < width:
+            return np.empty(0, np.int64)
+        bounds[base] = bounds[base + 1] - dwells[base, at]
+    return bounds
