@@ -76,7 +76,7 @@ def _read_text(file: io.BufferedReader) -> Iterator[Entry]:
     if b"\0" in file.peek(1024)[:1024]:
         raise ValueError("this is not FASTA, FASTQ, SAM or BAM")
     first = file.readline().removeprefix(b"\xef\xbb\xbf")
-    lines = filter(None, map(bytes.strip, chain([first], file)))
+    lines = filter(None, map(bytes.strip, chain(first.splitlines(), file)))
     first = next(lines, b"")
     lines = chain([first], lines)
     if first.startswith(b">"):

@@ -56,7 +56,8 @@ def _plot(key: str, sets: Sequence[CallSet]) -> str:
             return _kinds_plot(sets, "shared_errors.{}.shared_percent", "% of errors shared")
         case "consensus":
             series = [(printable(one.name), _consensus_rates(one)) for one in sets]
-            return bar_plot(series, list(CONSENSUS_CLASSES.values()), "Errors in 10 kb")
+            groups = [name.replace("Homo", "Homo- ") for name in CONSENSUS_CLASSES.values()]
+            return bar_plot(series, groups, "Errors in 10 kb")
         case "quality-by-base" | "quality-by-read":
             return _quality_plot(sets, f"by_{key.rpartition('-')[2]}.bins")
     return ""
@@ -65,13 +66,12 @@ def _plot(key: str, sets: Sequence[CallSet]) -> str:
 def _identity_plot(sets: Sequence[CallSet]) -> str:
     counts = [one.accuracy.reads_by_identity for one in sets]
     lowest = next(at for at, column in enumerate(zip(*counts, strict=True)) if any(column))
-    series = [
-        (printable(one.name), [(at, 100 * row[at] / sum(row)) for at in range(lowest - 1, 101)])
-        if any(row)
-        else (printable(one.name), [])
-        for one, row in zip(sets, counts, strict=True)
-    ]
-    return line_plot(series, "Usual identity, %", "% of mapped reads")
+    series = []
+    for one, row in zip(sets, counts, strict=True):
+        identities = range(lowest, len(row)) if any(row) else ()
+        points = [(at, 100 * sum(row[at:]) / one.totals.reads) for at in identities]
+        series.append((printable(one.name), points))
+    return line_plot(series, "Usual identity, %", "% of all reads that reach it")
 
 
 def _kinds_plot(sets: Sequence[CallSet], path: str, y_label: str) -> str:

@@ -15,14 +15,14 @@ _WELL_FILLED_ERRORS = 50
 
 
 class QualityTally:
-    """A base is wrong if it is substituted or inserted, or comes straight after a deletion.
+    """A substituted or inserted base is an error, and a deleted one is half to each neighbour.
 
-    A read is as wrong as its usual identity says, so there every deleted base counts.
+    A read is as wrong as its usual identity says.
     """
 
     def __init__(self) -> None:
-        #: [Phred, (bases, wrong, substituted or inserted)]
-        self._bases = np.zeros((len(_ERROR_RATES), 3), np.int64)
+        #: [Phred, (bases, errors, substituted or inserted)]
+        self._bases = np.zeros((len(_ERROR_RATES), 3))
         #: [Phred, (reads, bases, predicted errors, columns, errors, substituted or inserted)]
         self._reads = np.zeros((len(_ERROR_RATES), 6))
 
@@ -30,19 +30,20 @@ class QualityTally:
         if not read.alignments or read.entry.qualities is None:
             return
         longest = read.alignments[0]
-        direction = -1 if longest.reverse else 1
-        columns, in_query = longest.columns[::direction], longest.in_query[::direction]
-        kinds, after_deletion = columns[in_query], np.roll(columns == DELETION, 1)[in_query]
         qualities = np.frombuffer(read.entry.qualities, np.uint8)
         qualities = qualities[longest.query_start : longest.query_end]
+        qualities = qualities[:: -1 if longest.reverse else 1]
+        kinds = longest.columns[longest.in_query]
         known = kinds != UNKNOWN
         miscalled = known & (kinds != MATCH)
+        after_gaps = longest.query_offsets[longest.columns == DELETION]
         counts = np.transpose(
             [
                 np.bincount(qualities[chosen], minlength=len(_ERROR_RATES))
-                for chosen in (known, miscalled | (known & after_deletion), miscalled)
+                for chosen in (known, np.append(after_gaps - 1, after_gaps), miscalled)
             ]
-        )
+        ).astype(np.float64)
+        counts[:, 1] = counts[:, 1] / 2 + counts[:, 2]
         self._bases += counts
         bases, _, miscalls = counts.sum(axis=0)
         predicted = counts[:, 0] @ _ERROR_RATES
@@ -58,17 +59,17 @@ class QualityTally:
                 phred,
                 int(bases),
                 float(phred),
-                _phred(wrong, bases),
+                _phred(errors, bases),
                 _phred(miscalls, bases),
-                _filled(bases >= _WELL_FILLED_BASES, bases * _ERROR_RATES[phred], wrong),
+                _filled(bases >= _WELL_FILLED_BASES, bases * _ERROR_RATES[phred], errors),
             )
-            for phred, (bases, wrong, miscalls) in _used(self._bases)
+            for phred, (bases, errors, miscalls) in _used(self._bases)
         ]
         by_read = [
             QualityBin(
                 phred,
                 int(reads),
-                round(abs(10 * math.log10(predicted / bases)), 2),
+                round(10 * math.log10(bases / predicted), 2),
                 _phred(errors, columns),
                 _phred(miscalls, bases),
                 _filled(reads >= _WELL_FILLED_READS, predicted, errors),
@@ -84,7 +85,7 @@ def _used(table: NDArray[np.number]) -> list[tuple[int, list[float]]]:
 
 def _phred(errors: float, bases: float) -> float:
     """A bin without errors is given half of one, so that its value is finite."""
-    return round(abs(10 * math.log10(max(errors, 0.5) / bases)), 2)
+    return round(max(10 * math.log10(bases / max(errors, 0.5)), 0.0), 2)
 
 
 def _filled(enough: bool, predicted_errors: float, errors: float) -> bool:

@@ -43,10 +43,10 @@ def tables(evaluation: Evaluation) -> Iterator[Table]:
     yield table(
         "identity",
         "Usual identity",
-        "Matches over alignment columns, in each read's longest alignment.",
-        ("Median, unmapped reads as 0", "accuracy.median_identity_percent", _PERCENT),
-        ("Median of mapped reads", "accuracy.median_mapped_identity_percent", _PERCENT),
-        ("Pooled over mapped reads", "accuracy.pooled_identity_percent", _PERCENT),
+        "Matches over alignment columns, in each read's longest alignment. Unmapped reads are 0.",
+        ("Median, all reads", "accuracy.median_identity_percent", _PERCENT),
+        ("Median, mapped", "accuracy.median_mapped_identity_percent", _PERCENT),
+        ("Pooled, mapped", "accuracy.pooled_identity_percent", _PERCENT),
     )
     yield table(
         "rates",
