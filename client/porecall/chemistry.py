@@ -5,6 +5,7 @@ Product codes are those of Dorado 1.4.0 (`dorado/models/kits.cpp`).
 
 from dataclasses import dataclass
 
+from porecall.card import ModelCard
 from porecall.reads import Run
 
 #: Real files stray from the nominal rate: RNA002 runs report 3012 Hz.
@@ -89,6 +90,13 @@ def possible_chemistries(run: Run) -> list[str]:
 
 def chemistry_of(run: Run) -> str | None:
     return next(iter(possible_chemistries(run)), None) if states_chemistry(run) else None
+
+
+def could_fit(card: ModelCard, run: Run) -> bool:
+    """Whether nothing in the run contradicts the model, whose chemistry may be a user's own."""
+    if any(card.chemistry == known.name for known in CHEMISTRIES):
+        return card.chemistry in possible_chemistries(run)
+    return rates_agree(card.sample_rate_hz, run.sample_rate_hz) and not chemistry_of(run)
 
 
 def describe(run: Run) -> str:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from porecall.card import ModelCard
 
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+_PA_PER_LEVEL = 0.125
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,15 @@ class Read:
     file_name: str = ""
     #: Why this read could not be loaded from its file. Its signal is then empty.
     fault: str = ""
+
+    @classmethod
+    def from_picoamps(cls, read_id: str, current_pa: ArrayLike, run: Run) -> "Read":
+        """A read from current that is calibrated already. It is rounded as a sequencer would."""
+        levels = np.asarray(current_pa, np.float64) / _PA_PER_LEVEL
+        if not (np.abs(levels) <= np.iinfo(np.int16).max).all():
+            fault = "the current is not finite, or is too large to be in picoamperes"
+            return cls(read_id, np.empty(0, np.int16), run, 0.0, _PA_PER_LEVEL, fault=fault)
+        return cls(read_id, np.rint(levels).astype(np.int16), run, 0.0, _PA_PER_LEVEL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,3 +124,8 @@ class Outcome:
 
     read: Read
     records: tuple[Record, ...]
+
+    @property
+    def calls(self) -> list[Call]:
+        """The calls of the written records: none for a read that was filtered or failed."""
+        return [r.call for r in self.records if r.state is State.WRITTEN and r.call]

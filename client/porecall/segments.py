@@ -63,6 +63,8 @@ def prepare(read: Read, card: ModelCard) -> PreparedRead:
     """Find the read's scaling, trim its stall and cut the rest."""
     if read.fault:
         raise Uncallable(State.FAILED, read.fault)
+    if read.signal.dtype != np.int16 or read.signal.ndim != 1:
+        raise Uncallable(State.FAILED, "the signal is not a one-dimensional array of int16")
     if len(read.signal) < MIN_SAMPLES:
         raise Uncallable(State.FILTERED, "too short")
     calibrated = math.isfinite(read.pa_offset) and 0 < read.pa_scale < math.inf
@@ -93,6 +95,9 @@ def stitch(prepared: PreparedRead, calls: Sequence[SegmentCall]) -> Call:
     bounds = [0, *joins, spans[-1][1]]
     bases, qualities, moves = [], [], []
     for index, call in enumerate(calls):
+        counts = {len(call.bases), len(call.qualities), call.moves.count(1)}
+        if len(counts) > 1 or len(call.moves) != spans[index][1] - spans[index][0]:
+            raise Uncallable(State.FAILED, "the server's answer does not fit the signal")
         first, end = bounds[index] - spans[index][0], bounds[index + 1] - spans[index][0]
         kept = slice(call.moves.count(1, 0, first), call.moves.count(1, 0, end))
         bases.append(call.bases[kept])

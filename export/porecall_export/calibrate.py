@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 
 import msgspec
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from porecall.api import read_files
 from porecall.card import ModelCard
+from porecall.chemistry import could_fit, describe
 from porecall.errors import ModelError, UsageError
 from porecall.reads import Read, Run
 from porecall.segments import Uncallable, prepare
@@ -36,6 +39,16 @@ def synthetic_reads(sample_rate_hz: int) -> Iterator[Read]:
         filtered_pa = np.convolve(current_pa, [0.5, 0.5], "valid")
         signal = np.rint(filtered_pa / 0.18).astype(np.int16)
         yield Read(f"synthetic{index}", signal, Run(sample_rate_hz), 0.0, 0.18)
+
+
+def fitting_reads(path: Path, card: ModelCard) -> Iterator[Read]:
+    for read in read_files(path):
+        if not could_fit(card, read.run):
+            raise UsageError(
+                f"{card.name} is for {card.chemistry}, and the calibration reads in "
+                f"{read.file_name} are of {describe(read.run)}"
+            )
+        yield read
 
 
 def calibrate(

@@ -1,11 +1,13 @@
 """Converts one of Dorado's LSTM-CRF models to an ONNX graph and a card."""
 
+import os
 from pathlib import Path
 
 import onnx
 
 from porecall.card import ModelCard
 from porecall.errors import ModelError
+from porecall_export.calibrate import calibrate, fitting_reads
 from porecall_export.dorado_config import (
     Clamp,
     Convolution,
@@ -18,6 +20,16 @@ from porecall_export.dorado_config import (
 )
 from porecall_export.graph import GraphBuilder, Weights
 from porecall_export.tensor_file import read_tensor
+from porecall_server.model_file import write_model
+
+
+def import_model(folder: Path, store: Path, calibration_reads: Path | None = None) -> ModelCard:
+    """Put the model in the store under its folder's name, replacing any of that name."""
+    network, card = convert(Path(os.path.abspath(folder)))  # noqa: PTH100 (a link keeps its name)
+    reads = fitting_reads(calibration_reads, card) if calibration_reads else None
+    card = calibrate(network, card, reads)
+    write_model(store / f"{card.name}.onnx", network, card)
+    return card
 
 
 def convert(folder: Path) -> tuple[onnx.ModelProto, ModelCard]:

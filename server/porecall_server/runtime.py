@@ -1,6 +1,7 @@
 """Opens ONNX Runtime sessions, all with the same settings."""
 
 import os
+from typing import Any
 
 import onnx
 
@@ -8,10 +9,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
-Session = onnxruntime.InferenceSession
 
-
-def open_session(model: onnx.ModelProto) -> Session:
+def open_session(model: onnx.ModelProto) -> Any:
     """A session that runs on its caller's thread, and which several threads may share."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -21,4 +20,6 @@ def open_session(model: onnx.ModelProto) -> Session:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Without this, uint8 × int8 products saturate on AVX2 CPUs that lack VNNI.
     options.add_session_config_entry("session.x64quantprecision", "1")
-    return Session(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )

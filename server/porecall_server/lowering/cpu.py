@@ -81,6 +81,9 @@ class CpuNetwork:
         needed = {output.name for output in network.graph.output}
         self._stages: list[_LstmStage | _RuntimeStage] = []
         live = _live_nodes(graph.nodes, needed)
+        widths = [node.layer.units for node in live if isinstance(node, LstmNode)]
+        #: What a batch holds at once: the first LSTM's input, and the input and output of another.
+        self.bytes_per_step = 3 * max(widths, default=1)
         for is_lstm, group in groupby(reversed(live), lambda node: isinstance(node, LstmNode)):
             nodes: list[Any] = list(group)[::-1]
             self._stages.insert(

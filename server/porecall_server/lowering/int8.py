@@ -103,8 +103,10 @@ class Int8Graph:
         """Multiply uint8 rows, on the grid of `source`, by [outputs, inputs] weights."""
         steps = np.resize(self._grids[source].step, weight.shape[1])  # Repeated for each tap.
         levels, scales = quantise_weights(weight * steps)
-        inputs = rows, levels.T, np.float32(1), scales, self._zero(source), np.int8(0), *bias
-        return self._add("MatMulIntegerToFloat", *inputs, output=output, domain="com.microsoft")
+        inputs: list[Any] = [rows, levels.T, np.float32(1), scales, self._zero(source), np.int8(0)]
+        return self._add(
+            "MatMulIntegerToFloat", *inputs, *bias, output=output, domain="com.microsoft"
+        )
 
     def _matmul(self, node: onnx.NodeProto) -> bool:
         source, weight = node.input[0], self.constants[node.input[1]]

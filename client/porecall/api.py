@@ -1,0 +1,141 @@
+"""The Python API. docs/python.md shows it in use."""
+
+import os
+import shlex
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Literal
+
+from porecall.address import Address
+from porecall.card import ModelCard
+from porecall.choice import ModelChoice
+from porecall.connection import Catalogue, Connection, Endpoint, RemoteServer
+from porecall.embedded import PrivateServer
+from porecall.errors import UsageError
+from porecall.job import FileJob, Progress
+from porecall.pipeline import Choose, call_reads
+from porecall.readers import find_files, read_file
+from porecall.reads import Outcome, Read
+from porecall.stream import RETRY_S, Stream
+from porecall.totals import Totals
+from porecall.wire import BasecallRpc
+from porecall.writers import OutputOptions, check_output
+
+Inputs = str | Path | Iterable[str | Path]
+
+#: However large a server is, a client holds no more signal than this, and one read.
+_MAX_WINDOW_SAMPLES = 32_000_000
+
+
+class Basecaller:
+    """Calls reads on the server at `server`, or else on a private one that lives until `close`.
+
+    `model` is a name, a shorthand such as "hac", or, for a private server, a path. Without it,
+    each run's metadata chooses. `threads` and `batchsize` set up a private server. A lost server
+    is tried again for `retry_s` seconds. Several threads may use one `Basecaller` at once.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | None = None,
+        *,
+        server: str | None = None,
+        threads: int | None = None,
+        batchsize: int | None = None,
+        ignore_chemistry: bool = False,
+        retry_s: float = RETRY_S,
+    ) -> None:
+        self._model, self._ignore_chemistry, self._retry_s = model, ignore_chemistry, retry_s
+        path = _as_path(model)
+        settings = {"--threads": threads, "--batchsize": batchsize}
+        arguments = [f"{flag}={value}" for flag, value in settings.items() if value is not None]
+        endpoint: Endpoint
+        if server is None:
+            endpoint = PrivateServer(arguments, path)
+        elif path:
+            raise UsageError(
+                f"a server cannot use the path {path}; import the model there, and name it"
+            )
+        else:
+            endpoint = RemoteServer(Address.parse(server))
+        self._path = path
+        self._connection = Connection(endpoint)
+        self.close = weakref.finalize(self, self._connection.close)
+
+    def __enter__(self) -> "Basecaller":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def models(self) -> list[ModelCard]:
+        """The cards of the server's models."""
+        return [offer.card for offer in self._catalogue.offers]
+
+    def call(self, reads: Iterable[Read]) -> Iterator[Outcome]:
+        """Yield one outcome for each read, in order. Raises UsageError if no model fits."""
+        return self._call(reads, cache(self._choice.for_run))
+
+    def call_files(
+        self,
+        inputs: Inputs,
+        output: str | Path,
+        *,
+        summary: str | Path | None = None,
+        emit_moves: bool = False,
+        emit: Literal["sam", "fastq"] | None = None,
+        fastq_tags: bool = False,
+        force: bool = False,
+        progress: Progress | None = None,
+    ) -> Totals:
+        """Do what `basecall-client` does. Look at the totals for failed reads and files."""
+        options = OutputOptions(output, summary, emit_moves, force, emit, fastq_tags)
+        files = find_files(_listed(inputs))
+        check_output(options)
+        job = FileJob(files)
+        command_line = shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]])
+        return job.run(self._choice, self._call, options, command_line, progress)
+
+    @cached_property
+    def _catalogue(self) -> Catalogue:
+        return self._connection.catalogue()
+
+    @cached_property
+    def _choice(self) -> ModelChoice:
+        wanted = None if self._model is None else str(self._model)
+        if self._path:  # The private server has made that model its default.
+            wanted = next(offer.card.name for offer in self._catalogue.offers if offer.is_default)
+        return ModelChoice(self._catalogue, wanted, self._ignore_chemistry)
+
+    def _call(self, reads: Iterable[Read], choose: Choose) -> Iterator[Outcome]:
+        if not self.close.alive:
+            raise UsageError("this Basecaller is closed")
+        window_samples = min(max(self._catalogue.window_samples, 1), _MAX_WINDOW_SAMPLES)
+        with closing(Stream(self._connection, BasecallRpc(), self._retry_s)) as stream:
+            yield from call_reads(reads, choose, stream, window_samples)
+
+
+def read_files(inputs: Inputs) -> Iterator[Read]:
+    """Yield the reads in files and folders. A damaged file raises BadFileError."""
+    for path in find_files(_listed(inputs)):
+        yield from read_file(path)
+
+
+def _listed(inputs: Inputs) -> Iterable[str | Path]:
+    return [inputs] if isinstance(inputs, str | Path) else inputs
+
+
+def _as_path(model: str | Path | None) -> Path | None:
+    """A model's name has no slash, so a bare word is a path only if it names a model file."""
+    if model is None:
+        return None
+    path, text = Path(model), str(model)
+    if isinstance(model, Path) or "/" in text or os.sep in text or text.lower().endswith(".onnx"):
+        if not path.exists():
+            raise UsageError(f"there is no model at {path}")
+        return path
+    return None

@@ -1,0 +1,92 @@
+"""Chooses a model for each run's reads, from their metadata and what the user asked for."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+from porecall.chemistry import chemistry_of, could_fit, describe, states_chemistry
+from porecall.connection import Catalogue, Offer
+from porecall.errors import ModelError, UsageError
+from porecall.reads import Run
+
+log = logging.getLogger(__name__)
+
+#: The order of preference where no model is named.
+_TIERS = "hac", "sup", "default"
+_SHORTHAND = re.compile(r"([a-z]+)(?:@(?:latest|v(\d+)(?:\.(\d+))?(?:\.(\d+))?))?")
+_HOW_TO_ADD = "add one with `basecall-models import`"
+
+
+class NoModel(UsageError):
+    """No model fits a run. It fails that run's reads, and stops a job that has no others."""
+
+
+class ModelChoice:
+    def __init__(self, catalogue: Catalogue, wanted: str | None, ignore_chemistry: bool) -> None:
+        self._wanted = wanted
+        self._ignore_chemistry = ignore_chemistry
+        self._candidates = _named(catalogue, wanted) if wanted else catalogue.offers
+        self._announced: set[str] = set()
+        if not wanted:
+            for fault in catalogue.faults.values():
+                log.warning("%s", fault)
+
+    def for_run(self, run: Run) -> Offer:
+        offer = self._choose(run)
+        if offer.card.name not in self._announced:
+            self._announced.add(offer.card.name)
+            log.info("model %s for %s", offer.card.name, describe(run))
+            if not self._wanted and not offer.is_default and offer.card.tier not in ("hac", "sup"):
+                log.info("Oxford Nanopore's hac model is slower and more accurate; %s", _HOW_TO_ADD)
+        return offer
+
+    def _choose(self, run: Run) -> Offer:
+        usual = [offer for offer in self._candidates if offer.card.chemistry == chemistry_of(run)]
+        if usual:
+            return min(usual, key=_preference)
+        if not self._wanted:
+            if states_chemistry(run):
+                raise NoModel(f"there is no model for {describe(run)}; {_HOW_TO_ADD}")
+            raise NoModel(f"the reads are of {describe(run)}; choose a model with --model")
+        fitting = [offer for offer in self._candidates if could_fit(offer.card, run)]
+        if not fitting and not self._ignore_chemistry:
+            card = min(self._candidates, key=_preference).card
+            raise NoModel(
+                f"{card.name} is for {card.chemistry} at {card.sample_rate_hz} Hz, and the reads "
+                f"are of {describe(run)}; choose another model, or add --ignore-chemistry"
+            )
+        left = fitting or self._candidates
+        if len({offer.card.chemistry for offer in left}) > 1:
+            raise NoModel(f"the reads are of {describe(run)}; name one of {_names(left)} in full")
+        return min(left, key=_preference)
+
+
+def _named(catalogue: Catalogue, wanted: str) -> Sequence[Offer]:
+    """The models that a full name or a shorthand such as hac@v5 can mean."""
+    if wanted in catalogue.faults:
+        raise ModelError(catalogue.faults[wanted])
+    text, offers = wanted.strip().lower(), catalogue.offers
+    found = [offer for offer in offers if offer.card.name == wanted]
+    found = found or [offer for offer in offers if offer.card.name.lower() == text]
+    if not found and (short := _SHORTHAND.fullmatch(text)):
+        version = tuple(map(int, short.groups("0")[1:]))
+        found = [
+            offer
+            for offer in offers
+            if offer.card.tier == short[1] and (short[2] is None or offer.card.version == version)
+        ]
+    if not found:
+        raise UsageError(
+            f"there is no model {wanted!r}; the models are: {_names(offers) or 'none'}"
+        )
+    return found
+
+
+def _preference(offer: Offer) -> tuple[bool, int, list[int], str]:
+    card = offer.card
+    tier = _TIERS.index(card.tier) if card.tier in _TIERS else len(_TIERS)
+    return not offer.is_default, tier, [-part for part in card.version], card.name
+
+
+def _names(offers: Sequence[Offer]) -> str:
+    return ", ".join(sorted(offer.card.name for offer in offers))

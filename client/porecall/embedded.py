@@ -1,0 +1,89 @@
+"""Runs a private server as a child process, which never outlives this one."""
+
+import importlib.util
+import json
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from porecall.errors import ModelError, ServerError, UsageError
+
+#: The kernel's limit on a Unix socket's path is 104 bytes on macOS.
+_MAX_SOCKET_PATH = 100
+
+
+class PrivateServer:
+    """It starts at once, and loads while the client looks at its input."""
+
+    def __init__(self, arguments: Sequence[str], model_path: Path | None = None) -> None:
+        if importlib.util.find_spec("porecall_server") is None:
+            raise UsageError("only the client is installed here; name a server with --server")
+        self.token = secrets.token_urlsafe(32)
+        self._arguments = arguments
+        self._child: subprocess.Popen[str] | None = None
+        self._greeting = ""
+        self._folder = tempfile.TemporaryDirectory(prefix="porecall-", ignore_cleanup_errors=True)
+        self._model_files = [self._model_file(model_path)] if model_path else []
+        self.restart()
+
+    def target(self) -> str:
+        assert self._child is not None
+        assert self._child.stdout is not None
+        self._greeting = self._greeting or self._child.stdout.readline()
+        if not self._greeting:
+            raise ServerError(f"{self} did not start (exit status {self._child.wait()})")
+        greeting: dict[str, str] = json.loads(self._greeting)
+        if "mistake" in greeting:
+            raise UsageError(greeting["mistake"])
+        return greeting["address"]
+
+    def restart(self) -> None:
+        self._stop()
+        socket = Path(self._folder.name, "server")
+        on_unix_socket = sys.platform != "win32" and len(bytes(socket)) <= _MAX_SOCKET_PATH
+        # gRPC reads an address as a URI, so other characters might not survive.
+        on_unix_socket &= socket.as_uri() == f"file://{socket}"
+        listen = f"unix:{socket}" if on_unix_socket else "127.0.0.1:0"
+        self._greeting = ""
+        self._child = subprocess.Popen(
+            [*_module("porecall_server.private"), "--listen", listen, *self._arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,  # Ctrl-C is the client's to handle.
+        )
+        given = {"token": self.token, "folder": self._folder.name, "model_files": self._model_files}
+        print(json.dumps(given), file=self._child.stdin, flush=True)
+
+    def close(self) -> None:
+        self._stop()
+        self._folder.cleanup()
+
+    def _stop(self) -> None:
+        if self._child:
+            with suppress(OSError), self._child:
+                self._child.kill()
+        self._child = None
+
+    def _model_file(self, path: Path) -> str:
+        """A model file as it is, and a Dorado model's folder by way of a throwaway import."""
+        if not path.is_dir():
+            return str(path.resolve())
+        command = [*_module("porecall_export"), "import", "--models", self._folder.name]
+        imported = subprocess.run(
+            [*command, "--", str(path)], capture_output=True, text=True, errors="replace"
+        )
+        if imported.returncode:
+            raise ModelError(imported.stderr.strip().removeprefix("error: "))
+        return str(next(Path(self._folder.name).glob("*.onnx")))
+
+    def __str__(self) -> str:
+        return "the private server"
+
+
+def _module(name: str) -> list[str]:
+    return [sys.executable, "-P", "-m", name]  # -P: never import from the working folder.

@@ -1,0 +1,1 @@
+"""Generated from protos/porecall/v1 by `make stubs`."""

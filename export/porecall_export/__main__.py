@@ -1,0 +1,3 @@
+from porecall_export.cli import run
+
+run()

@@ -1,0 +1,123 @@
+"""Gathers the work of all clients into batches, one model to a batch, fairly between clients.
+
+It does no I/O and reads no clock. Batches need no sorting by length here: the engine groups
+their segments by length itself, and pads none of them.
+"""
+
+import heapq
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from porecall.wire import Item
+
+#: Even the shortest item takes memory and time, so it counts as this many samples.
+LEAST_SAMPLES = 200
+
+
+class Batchable(Protocol):
+    @property
+    def batch_samples(self) -> int: ...
+
+
+ClientT = TypeVar("ClientT", bound=Hashable)
+ModelT = TypeVar("ModelT", bound=Batchable)
+
+
+@dataclass(frozen=True, slots=True)
+class Job(Generic[ClientT]):
+    client: ClientT
+    number: int
+    item: Any
+    samples: int
+    queued_at_s: float
+
+
+def charge(item: Item) -> int:
+    return max(len(item.signal), LEAST_SAMPLES)
+
+
+@dataclass(eq=False)
+class _Lane(Generic[ClientT]):
+    """What waits for one model at one priority."""
+
+    queues: dict[ClientT, deque[Job[ClientT]]] = field(default_factory=dict)
+    samples: int = 0
+
+
+class Scheduler(Generic[ClientT, ModelT]):
+    """Always serves the waiting client that has had the fewest samples, live work first."""
+
+    def __init__(self, wait_s: float) -> None:
+        self._wait_s = wait_s
+        self._lanes: dict[tuple[ModelT, bool], _Lane[ClientT]] = {}
+        self._served: dict[ClientT, int] = {}
+        #: How much the least served client had had, when last one was served.
+        self._level = 0
+
+    def queued_samples(self, live_only: bool = False) -> int:
+        lanes = list(self._lanes.items())
+        return sum(lane.samples for (_, live), lane in lanes if live or not live_only)
+
+    def append(self, job: Job[ClientT], model: ModelT, live: bool) -> None:
+        lane = self._lanes.setdefault((model, live), _Lane())
+        lane.queues.setdefault(job.client, deque()).append(job)
+        lane.samples += job.samples
+        # A client earns no credit by being idle.
+        self._served[job.client] = max(self._served.get(job.client, 0), self._level)
+
+    def remove(self, client: ClientT) -> None:
+        self._served.pop(client, None)
+        for key, lane in list(self._lanes.items()):
+            lane.samples -= sum(job.samples for job in lane.queues.pop(client, ()))
+            if not lane.queues:
+                del self._lanes[key]
+
+    def next_batch(
+        self, now_s: float, idle_workers: int
+    ) -> tuple[ModelT, list[Job[ClientT]]] | None:
+        """A full batch, or a part-filled one that has waited long enough or is live."""
+        ready = [
+            (not live, self._served[client], queue[0].queued_at_s, model, live)
+            for (model, live), lane in self._lanes.items()
+            if live or lane.samples >= model.batch_samples or now_s >= self._due_s(lane)
+            for client, queue in lane.queues.items()
+        ]
+        if not ready:
+            return None
+        *_, model, live = min(ready, key=lambda entry: entry[:3])
+        lane = self._lanes[model, live]
+        # Too little work for every idle worker to have a full batch is shared evenly.
+        jobs = self._take(lane, min(model.batch_samples, -(-lane.samples // idle_workers)), live)
+        if not lane.queues:
+            del self._lanes[model, live]
+        return model, jobs
+
+    def next_due_s(self) -> float | None:
+        """When `next_batch` will have something to give, if nothing more arrives."""
+        return min((self._due_s(lane) for lane in self._lanes.values()), default=None)
+
+    def _due_s(self, lane: _Lane[ClientT]) -> float:
+        return min(queue[0].queued_at_s for queue in lane.queues.values()) + self._wait_s
+
+    def _take(self, lane: _Lane[ClientT], room: int, live: bool) -> list[Job[ClientT]]:
+        turns = [(self._served[client], order, client) for order, client in enumerate(lane.queues)]
+        heapq.heapify(turns)
+        if not live:
+            self._level = max(self._level, turns[0][0])
+        jobs: list[Job[ClientT]] = []
+        while turns:
+            served, order, client = heapq.heappop(turns)
+            queue = lane.queues[client]
+            if jobs and queue[0].samples > room:
+                break
+            jobs.append(job := queue.popleft())
+            room -= job.samples
+            lane.samples -= job.samples
+            self._served[client] = served + job.samples
+            if queue:
+                heapq.heappush(turns, (served + job.samples, order, client))
+            else:
+                del lane.queues[client]
+        return jobs
