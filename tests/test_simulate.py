@@ -131,6 +131,16 @@ def test_a_mistake_is_named_and_leaves_every_file_as_it_was(options, cause):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+def test_a_full_disk_gets_one_line_and_leaves_no_file():
+    limited = ["sh", "-c", 'ulimit -f 1000; exec "$@"', "sh", sys.executable, "-c"]
+    script = "from porecall_models.cli import run; run()"
+    command = [*limited, script, "simulate", "-o", "reads.pod5", "--reads=500"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "is the disk full?" in done.stderr
+    assert not list(Path().iterdir())
+
+
 def test_simulating_and_fitting_need_no_pytorch():
     modules = ", ".join(f"porecall_models.simulate.{name}" for name in ("files", "fit"))
     script = f"import sys, {modules}; sys.exit('torch' in sys.modules)"

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from porecall.errors import UsageError
 
@@ -72,11 +73,12 @@ def _is_gzip(file: io.BufferedReader) -> bool:
     return file.peek(2)[:2] == b"\x1f\x8b"
 
 
-def _read_text(file: io.BufferedReader) -> Iterator[Entry]:
+def _read_text(file: "io.BufferedReader[Any]") -> Iterator[Entry]:
     if b"\0" in file.peek(1024)[:1024]:
         raise ValueError("this is not FASTA, FASTQ, SAM or BAM")
     first = file.readline().removeprefix(b"\xef\xbb\xbf")
-    lines = filter(None, map(bytes.strip, chain(first.splitlines(), file)))
+    # A file whose lines end in CR alone is all one line so far.
+    lines: Iterator[bytes] = filter(None, map(bytes.strip, chain(first.splitlines(), file)))
     first = next(lines, b"")
     lines = chain([first], lines)
     if first.startswith(b">"):

@@ -89,7 +89,8 @@ def _overlapping(pieces: list[Piece]) -> Iterator[list[Piece]]:
 
 def _draft(pieces: list[Piece]) -> str:
     """Cover the pieces' span with as few of them as can, joined where they align alike."""
-    parts, reached = [], pieces[0].start
+    parts: list[str] = []
+    reached = pieces[0].start
     while True:
         best = max((p for p in pieces if p.start <= reached), key=lambda piece: piece.end)
         if best.end <= reached:

@@ -42,13 +42,12 @@ class Alignment:
     @property
     def positions(self) -> NDArray[np.int64]:
         """Each column's place in the contig. An insertion takes that of the base after it."""
-        in_reference = self.columns != INSERTION
-        return self.start + in_reference.cumsum() - in_reference
+        return self.start + _counts_before(self.columns != INSERTION)
 
     @property
     def query_offsets(self) -> NDArray[np.int64]:
         """How many aligned bases of the query come before each column."""
-        return self.in_query.cumsum() - self.in_query
+        return _counts_before(self.in_query)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +108,11 @@ class Mapper:
             columns[np.flatnonzero(columns != INSERTION)[unknown]] = UNKNOWN
         place = (contig, hit.r_st, hit.r_en, hit.strand < 0, hit.q_st, hit.q_en)
         return Alignment(*place, hit.mlen, hit.blen, columns, in_query)
+
+
+def _counts_before(flags: NDArray[np.bool_]) -> NDArray[np.int64]:
+    counts: NDArray[np.int64] = flags.cumsum(dtype=np.int64) - flags
+    return counts
 
 
 def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:

@@ -57,8 +57,8 @@ class ErrorSites:
             own += [np.bincount(one % 3, minlength=3) for one in sites]
             shared += np.bincount(common % 3, minlength=3)
             reads += 1
-        return [SharedErrors(reads, *map(_share, row, shared)) for row in own]
+        return [SharedErrors(reads, *map(_share, row, shared.tolist())) for row in own.tolist()]
 
 
 def _share(sites: int, shared: int) -> SharedSites:
-    return SharedSites(int(sites), int(shared), percent(shared, sites))
+    return SharedSites(sites, shared, percent(shared, sites))

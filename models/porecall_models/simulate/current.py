@@ -18,7 +18,7 @@ _FLICKER_SPREAD = 0.35
 #: Much of the scatter about a fitted table comes from wider context and from imperfect alignment,
 #: and misleads no basecaller. These shares of it are simulated as chance. They were chosen so
 #: that models trained on real reads call simulated ones about as well.
-_LEVEL_DEVIATION_SHARE = 0.3
+_LEVEL_DEVIATION_SHARE = 0.4
 _NOISE_SHARE = 0.8
 #: Noise is white noise through this filter, since neighbouring samples are correlated.
 _NOISE_FILTER = 0.3 ** np.arange(4, dtype=np.float32)

@@ -8,11 +8,20 @@ from pathlib import Path
 
 import pod5
 
+from porecall.errors import PorecallError
 from porecall.reads import Read, Run
 
 
 def write_pod5(path: Path, reads: Iterable[Read]) -> Path:
     """Write a new file. Each read's id must be a UUID."""
+    try:
+        _write(path, reads)
+    except RuntimeError as error:
+        raise PorecallError(f"cannot write the POD5 file; is the disk full? ({error})") from error
+    return path
+
+
+def _write(path: Path, reads: Iterable[Read]) -> None:
     run_info = cache(_run_info)
     with pod5.Writer(path, software_name="porecall") as writer:
         for read in reads:
@@ -32,7 +41,6 @@ def write_pod5(path: Path, reads: Iterable[Read]) -> Path:
                     signal=read.signal,
                 )
             )
-    return path
 
 
 def _run_info(run: Run) -> pod5.RunInfo:
