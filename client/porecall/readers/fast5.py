@@ -1,193 +1,148 @@
-"""Reads FAST5 files, single-read and multi-read, with any compression.
+"""Reads FAST5 files, single-read and multi-read, through the worker in `fast5_worker`.
 
-This uses h5py's low-level calls, which take a fraction of the time of its groups and attributes.
+When the worker dies, the read that it was loading has failed, and a new worker takes the next.
 """
 
-import math
+import atexit
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import h5py
-import numpy as np
-import vbz_h5py_plugin  # noqa: F401 (importing it registers the VBZ filter)
-from h5py import h5a, h5d, h5g, h5s, h5t
-
-from porecall.readers.faults import (
-    cause_of,
-    check_calibration,
-    check_length,
-    failed_read,
-    number_or,
-    scale_of,
-)
-from porecall.readers.runs import Survey, run_from
+from porecall.readers.faults import failed_read
+from porecall.readers.runs import Survey
 from porecall.reads import Read, Run
 
-
-@dataclass(frozen=True)
-class _Place:
-    """Where in the file a read lies."""
-
-    #: The group with the signal and the read's own attributes.
-    raw: bytes
-    #: The group that holds channel_id, context_tags and tracking_id.
-    context: bytes
-    #: The id to use for a read that states none.
-    name: str
+#: Damage to what all reads share would otherwise cost a worker for each of them.
+_MAX_DEATHS = 3
+_DIED = "the data is so damaged that HDF5 crashed or hung on it"
+_SERVE = (
+    "import sys; sys.path[:] = sys.argv[1:]; import porecall.readers.fast5_worker as w; w.serve()"
+)
 
 
 def survey(path: Path) -> Survey:
-    with _open(path) as file:
-        reader = _Reader(file, path)
-        return Survey(tuple(dict.fromkeys(reader.runs())), len(reader.places))
+    runs: dict[Run, None] = {}
+    reads, fault = 0, None
+    try:
+        for _, result in _each_read(path, "run"):
+            reads += 1
+            if isinstance(result, Run):
+                runs[result] = None
+            else:
+                fault = fault or result
+    except ValueError:
+        if not runs:
+            raise
+        return Survey(tuple(runs), None)  # Reading meets the same fault, and reports it.
+    if not runs:
+        raise ValueError(f"no read can be loaded: {fault}")
+    return Survey(tuple(runs), reads)
 
 
 def read(path: Path) -> Iterator[Read]:
-    with _open(path) as file:
-        yield from _Reader(file, path).reads()
+    runs: tuple[Run, ...] = ()
+    for read_id, result in _each_read(path, "read"):
+        if not isinstance(result, Read):
+            runs = runs or survey(path).runs
+            yield failed_read(read_id, runs[0], path.name, result)
+        elif runs and result.run not in runs:
+            yield failed_read(read_id, runs[0], path.name, ValueError("its run is damaged"))
+        else:
+            yield result
 
 
-def _open(path: Path) -> h5py.File:
-    path.open("rb").close()  # For the system's plain words, where HDF5 gives a paragraph.
+def _each_read(path: Path, method: str) -> Iterator[tuple[str, Any]]:
+    """Each read's id, with what the method gives for it or else a `ValueError`."""
+    done = 0
+    for _ in range(_MAX_DEATHS):
+        read_ids: list[str] | ValueError = ValueError(_DIED)
+        with contextlib.suppress(_WorkerDiedError), _borrow_worker() as worker:
+            read_ids = worker.ask(path.absolute(), method, done)
+            if isinstance(read_ids, list):
+                for read_id in read_ids[done:]:
+                    yield read_id, worker.receive()
+                    done += 1
+                return
+        if isinstance(read_ids, ValueError):
+            raise read_ids
+        yield read_ids[done], ValueError(_DIED)
+        done += 1
+        if done == len(read_ids):
+            return
+    raise ValueError(_DIED)
+
+
+class _WorkerDiedError(Exception):
+    pass
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _SERVE, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            # Ctrl-C is for the client. The worker ends when its pipes close.
+            start_new_session=True,
+        )
+        try:
+            self.receive()
+        except _WorkerDiedError:
+            self.stop()
+            raise ValueError("FAST5 needs h5py and vbz-h5py-plugin, which failed to load") from None
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, *request: object) -> Any:
+        assert self._process.stdin
+        self._process.stdin.write(pickle.dumps(request))
+        self._process.stdin.flush()
+        return self.receive()
+
+    def receive(self) -> Any:
+        assert self._process.stdout
+        try:
+            return pickle.load(self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            raise _WorkerDiedError from None
+
+    def stop(self) -> None:
+        with contextlib.suppress(OSError), self._process:
+            self._process.kill()
+
+
+#: Starting a worker takes as long as loading hundreds of reads, so it serves file after file.
+_idle: list[_Worker] = []
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+@atexit.register
+def _stop_workers() -> None:
+    while _idle:
+        _idle.pop().stop()
+
+
+@contextlib.contextmanager
+def _borrow_worker() -> Iterator[_Worker]:
     try:
-        # Locking fails on many network drives, and on a file that another program has open.
-        return h5py.File(path, "r", locking=False)
-    except OSError as error:
-        if "truncated file" in str(error):
-            raise ValueError("the file is truncated") from None
-        if "signature not found" in str(error):
-            raise ValueError("not a FAST5 file: it lacks the HDF5 signature") from None
+        worker = _idle.pop()
+    except IndexError:
+        worker = _Worker()
+    if not worker.is_alive():
+        worker.stop()
+        worker = _Worker()
+    try:
+        yield worker
+    except BaseException:  # It is dead, or in the middle of an answer that nobody wants.
+        worker.stop()
         raise
-
-
-class _Reader:
-    def __init__(self, file: h5py.File, path: Path) -> None:
-        self._root, self._name = h5g.open(file.id, b"/"), path.name
-        self._runs: dict[tuple[str, float], Run] = {}
-        self.places = [
-            _Place(name + b"/Raw", name, _text(name.removeprefix(b"read_")))
-            for name in _members(self._root)
-            if name.startswith(b"read_")
-        ]
-        if not self.places and "Raw/Reads" in file:
-            self.places = [
-                _Place(b"Raw/Reads/" + name, b"UniqueGlobalKey", f"{path.stem}_{_text(name)}")
-                for name in _members(h5g.open(self._root, b"Raw/Reads"))
-            ]
-        if not self.places:
-            raise ValueError("the file holds no raw signal")
-
-    def runs(self) -> Iterator[Run]:
-        """The run of each read that has signal. Raises if none has."""
-        faults = 0
-        for place in self.places:
-            try:
-                if not self._root.links.exists(place.raw + b"/Signal"):
-                    raise ValueError("no raw signal")
-                yield self._run(place, h5g.open(self._root, place.context + b"/channel_id"))
-            except Exception as error:
-                faults += 1
-                if faults == len(self.places):
-                    raise ValueError(f"no read can be loaded: {cause_of(error)}") from None
-
-    def reads(self) -> Iterator[Read]:
-        some_run = next(self.runs())
-        for place in self.places:
-            read_id = place.name
-            try:
-                raw = h5g.open(self._root, place.raw)
-                read_id = _text(_attribute(raw, b"read_id")) or read_id
-                yield self._read(read_id, place, raw)
-            except Exception as error:
-                yield failed_read(read_id, some_run, self._name, error)
-
-    def _read(self, read_id: str, place: _Place, raw: h5g.GroupID) -> Read:
-        context = h5g.open(self._root, place.context)
-        channel = h5g.open(context, b"channel_id")
-        pa_offset, range_pa, digitisation = (
-            number_or(_attribute(channel, name), math.nan)
-            for name in (b"offset", b"range", b"digitisation")
-        )
-        pa_scale = scale_of(range_pa, digitisation)
-        check_calibration(pa_offset, pa_scale)
-        dataset = h5d.open(raw, b"Signal")
-        shape = dataset.shape
-        if len(shape) != 1 or dataset.get_type().get_class() != h5t.INTEGER:
-            raise ValueError("the signal is not a list of integers")
-        check_length(shape[0])
-        signal = np.empty(shape, np.int16)
-        dataset.read(h5s.ALL, h5s.ALL, signal, h5t.NATIVE_INT16)
-        return Read(
-            read_id,
-            signal,
-            self._run(place, channel),
-            pa_offset,
-            pa_scale,
-            channel=number_or(_attribute(channel, b"channel_number"), 0),
-            mux=number_or(_attribute(raw, b"start_mux"), 0),
-            number=number_or(_attribute(raw, b"read_number"), 0),
-            start_sample=number_or(_attribute(raw, b"start_time"), 0),
-            end_reason=_text(_attribute(raw, b"end_reason")),
-            pore_type=_text(_attribute(context, b"pore_type")),
-            minknow_events=number_or(_attribute(raw, b"num_minknow_events"), 0),
-            open_pore_pa=number_or(_attribute(raw, b"open_pore_level"), math.nan),
-            file_name=self._name,
-        )
-
-    def _run(self, place: _Place, channel: h5g.GroupID) -> Run:
-        """Every read repeats its run's metadata, which is loaded once for each run id."""
-        rate = number_or(_attribute(channel, b"sampling_rate"), 0.0)
-        tracking = self._group(place.context + b"/tracking_id")
-        run_id = _text(_attribute(tracking, b"run_id")) if tracking else ""
-        if not run_id or (run_id, rate) not in self._runs:
-            fields: dict[str, str] = {}
-            for group in filter(None, (self._group(place.context + b"/context_tags"), tracking)):
-                names: list[bytes] = []
-                h5a.iterate(group, names.append)
-                values = ((_text(name), _text(_attribute(group, name))) for name in names)
-                fields.update(pair for pair in values if pair[1])
-            self._runs[run_id, rate] = run_from(rate, fields)
-        return self._runs[run_id, rate]
-
-    def _group(self, name: bytes) -> h5g.GroupID | None:
-        return h5g.open(self._root, name) if self._root.links.exists(name) else None
-
-
-def _members(group: h5g.GroupID) -> list[bytes]:
-    names: list[bytes] = []
-    group.links.iterate(names.append)
-    return names
-
-
-def _attribute(group: h5g.GroupID, name: bytes) -> Any:
-    """A single number, string or enumeration's label. None for anything else."""
-    if not h5a.exists(group, name):
-        return None
-    attribute = h5a.open(group, name)
-    kind = attribute.get_type()
-    family = kind.get_class()
-    if attribute.get_space().get_simple_extent_npoints() != 1:
-        return None
-    if family == h5t.FLOAT:
-        value, memory_type = np.empty((), np.float64), h5t.NATIVE_DOUBLE
-    elif family in (h5t.INTEGER, h5t.ENUM):
-        value, memory_type = np.empty((), np.int64), h5t.NATIVE_INT64
-    elif family == h5t.STRING and kind.is_variable_str():
-        value, memory_type = np.empty((), kind.dtype), None
-    elif family == h5t.STRING:
-        value, memory_type = np.empty((), f"S{kind.get_size()}"), kind
-    else:
-        return None
-    attribute.read(value, memory_type)
-    if family == h5t.ENUM:
-        labels = h5py.check_enum_dtype(kind.dtype) or {}
-        return next((label for label, number in labels.items() if number == value), None)
-    return value.item()
-
-
-def _text(value: object) -> str:
-    if isinstance(value, bytes):
-        return value.partition(b"\0")[0].decode(errors="replace")
-    return "" if value is None else str(value)
+    _idle.append(worker)

@@ -17,7 +17,10 @@ def find_files(inputs: Iterable[str | Path]) -> list[Path]:
 
     A file reached twice, by any link, is listed once.
     """
-    paths = [Path(name) for name in inputs]
+    names = list(inputs)
+    if "" in names:  # An unset shell variable, which would otherwise mean the working directory.
+        raise UsageError("the name of an input is empty")
+    paths = [Path(name) for name in names]
     seen: set[object] = set()
     files: list[Path] = []
     try:

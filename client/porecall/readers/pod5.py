@@ -4,9 +4,9 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import lib_pod5
 import numpy as np
@@ -22,6 +22,7 @@ from porecall.reads import Read, Run
 _FIRST_WITH_LENGTHS = (0, 0, 32)
 #: A batch is 100 chunks of up to 200 kB. A long read's chunks lie among those of its neighbours.
 _CACHED_BATCHES = 3
+_T = TypeVar("_T")
 
 
 def survey(path: Path) -> Survey:
@@ -30,15 +31,14 @@ def survey(path: Path) -> Survey:
         table, runs = _open_reads(tables, ["run_info"]), _Runs(tables)
         used: dict[Run, None] = {}
         reads = 0
-        for index in range(table.num_record_batches):
-            try:
-                batch = load_batch(table, index)
-                used.update(dict.fromkeys(runs.used_by(batch.column("run_info"))[0].values()))
-            except Exception:
-                if not used:
-                    raise
-                return Survey(tuple(used), None)  # Reading stops here too, and says why.
-            reads += batch.num_rows
+        try:
+            for found, indices in _batches(table, runs.used_by):
+                used.update(dict.fromkeys(found.values()))
+                reads += len(indices)
+        except Exception:
+            if not used:
+                raise
+            return Survey(tuple(used), None)  # Reading meets the same fault, and reports it.
         return Survey(tuple(used), reads)
 
 
@@ -47,8 +47,8 @@ def read(path: Path) -> Iterator[Read]:
     with path.open("rb") as file:
         tables = Tables(file)
         table, runs, signals = _open_reads(tables), _Runs(tables), _Signals(tables)
-        for index in range(table.num_record_batches):
-            for key, rows, samples, *fields in _rows(load_batch(table, index), runs):
+        for batch in _batches(table, functools.partial(_rows, runs=runs)):
+            for key, rows, samples, *fields in batch:
                 run, pa_offset, pa_scale = fields[:3]
                 read_id = _format_uuid(key)
                 try:
@@ -69,6 +69,22 @@ def _open_reads(tables: Tables, columns: list[str] | None = None) -> pa.ipc.Reco
             f"the reads table lacks the num_samples column that POD5 {stated.decode()} requires"
         )
     return tables.open(READS, columns)
+
+
+def _batches(
+    table: pa.ipc.RecordBatchFileReader, convert: Callable[[pa.RecordBatch], _T]
+) -> Iterator[_T]:
+    """Convert every batch that is whole. If any is not, raise its error after the last."""
+    fault = None
+    for index in range(table.num_record_batches):
+        try:
+            converted = convert(load_batch(table, index))
+        except Exception as error:
+            fault = fault or error
+        else:
+            yield converted
+    if fault:
+        raise fault
 
 
 def _rows(batch: pa.RecordBatch, runs: "_Runs") -> Iterator[tuple[Any, ...]]:
@@ -97,7 +113,7 @@ def _rows(batch: pa.RecordBatch, runs: "_Runs") -> Iterator[tuple[Any, ...]]:
         offsets, scales = column("calibration_offset"), column("calibration_scale")
         channels = column("channel_32bit" if "channel_32bit" in names else "channel")
         wells, pore_types, end_reasons = column("well"), column("pore_type"), column("end_reason")
-    used, indices = runs.used_by(batch.column("run_info"))
+    used, indices = runs.used_by(batch)
     return zip(
         column("read_id"),
         column("signal"),
@@ -136,8 +152,9 @@ class _Runs:
                     row = {name: batch.column(name)[i] for name in batch.schema.names}
                     self._rows[row["acquisition_id"].as_py()] = row
 
-    def used_by(self, column: pa.DictionaryArray) -> tuple[dict[int, Run], list[int]]:
+    def used_by(self, batch: pa.RecordBatch) -> tuple[dict[int, Run], list[int]]:
         """The runs that a batch refers to, by index, and each read's index."""
+        column = batch.column("run_info")
         indices = column.indices.to_pylist()
         return {i: self._resolve(column.dictionary[i]) for i in dict.fromkeys(indices)}, indices
 
@@ -174,8 +191,8 @@ class _Signals:
         self._batch = functools.lru_cache(_CACHED_BATCHES)(functools.partial(_chunks, self._table))
         self._batches = self._table.num_record_batches
         # Every batch but the last has the same number of rows.
-        counts = tables.open(SIGNAL, ["samples"])
-        self._batch_rows = max(counts.get_batch(0).num_rows if self._batches else 0, 1)
+        sizes = _batches(tables.open(SIGNAL, ["samples"]), len)
+        self._batch_rows = max(next(sizes, 0), 1)
 
     def load(self, key: bytes, rows: list[int], samples: int | None) -> NDArray[np.int16]:
         parts = []

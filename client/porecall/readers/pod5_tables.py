@@ -5,6 +5,7 @@ rewrites older versions into a folder in the working directory. Plain reads need
 The layout is that of pod5-file-format's docs/SPECIFICATION.md.
 """
 
+import errno
 import io
 import struct
 from typing import BinaryIO
@@ -100,7 +101,7 @@ class _Window:
         self._file.seek(self._start + self._position)
         data = self._file.read(size)
         if len(data) < size:
-            raise ValueError("the file was truncated while it was being read")
+            raise OSError(errno.EIO, "the file was truncated while it was being read")
         self._position += size
         return data
 

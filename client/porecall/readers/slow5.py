@@ -1,5 +1,6 @@
 """Reads SLOW5 and its binary form BLOW5, as version 1.0.0 of the SLOW5 specification has them."""
 
+import contextlib
 import io
 import itertools
 import math
@@ -12,6 +13,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from porecall.chemistry import rates_agree
 from porecall.readers.faults import (
     check_calibration,
     check_length,
@@ -38,7 +40,7 @@ _CODES = {"float": "f", "double": "d", "char": "B", "enum": "B"} | {
 }
 #: An integer that is missing is stored as its type's largest.
 _MISSING = {code: (1 << 8 * struct.calcsize(code) - code.islower()) - 1 for code in "bBhHiIqQ"}
-_BAD_RECORD = (ValueError, struct.error, zlib.error, OverflowError, IndexError, OSError)
+_BAD_RECORD = (ValueError, struct.error, zlib.error, OverflowError, OSError)
 
 
 def survey(path: Path) -> Survey:
@@ -58,7 +60,8 @@ class _Column:
     name: str
     item: struct.Struct
     is_array: bool
-    labels: tuple[str, ...]
+    #: An enumeration's labels, by number.
+    labels: dict[int, str]
 
     @classmethod
     def parse(cls, name: str, kind: str) -> "_Column":
@@ -66,7 +69,7 @@ class _Column:
         if base not in _CODES:
             raise ValueError(f"the header gives the column {name!r} an unknown type, {kind!r}")
         item = struct.Struct("<" + _CODES[base])
-        return cls(name, item, "*" in kind, tuple(labels.split(",")) if labels else ())
+        return cls(name, item, "*" in kind, dict(enumerate(labels.split(","))) if labels else {})
 
 
 class _Reader:
@@ -80,13 +83,13 @@ class _Reader:
         self._start = file.tell()
         # The rate belongs to each record, and not every header repeats it.
         rates = [number_or(g.get("sample_frequency") or g.get("sample_rate"), 0.0) for g in groups]
-        first_rate = self._first_rate()
-        if len(set(rates)) == 1 and first_rate:
-            rates = [first_rate] * len(rates)
-        if not first_rate and not any(rates):
+        usual = self._usual_rate(rates)
+        if not usual and not any(rates):
             next(self._records(), None)  # Says so if the file is truncated.
             raise ValueError("the file holds no read that can be loaded")
-        rates = [rate or first_rate or max(rates) for rate in rates]
+        if usual and len(set(rates)) == 1:
+            rates = [usual] * len(rates)
+        rates = [rate or usual or max(rates) for rate in rates]
         self.runs = [run_from(rate, group) for rate, group in zip(rates, groups, strict=True)]
 
     def reads(self) -> Iterator[Read]:
@@ -138,18 +141,18 @@ class _Reader:
                 raise ValueError("not a SLOW5 or BLOW5 file, or its header is damaged")
         raise ValueError("the header is truncated or damaged")
 
-    def _first_rate(self) -> float:
-        try:
+    def _usual_rate(self, stated: list[float]) -> float:
+        """The sample rate of the first few records, or 0 if none can be loaded."""
+        rates: list[float] = []
+        with contextlib.suppress(ValueError):  # A truncated file, which reading reports.
             for record in itertools.islice(self._records(), 10):
                 fields: dict[str, Any] = {}
-                try:
+                with contextlib.suppress(*_BAD_RECORD):
                     self._parse(record, fields, with_signal=False)
-                    return float(run_from(fields["sampling_rate"], {}).sample_rate_hz)
-                except _BAD_RECORD:
-                    continue
-        except ValueError:  # Truncated, which reading reports.
-            pass
-        return 0.0
+                    rates.append(run_from(fields["sampling_rate"], {}).sample_rate_hz)
+                    if rates[-1] in stated:
+                        return rates[-1]
+        return max(rates, key=rates.count, default=0.0)
 
     def _records(self) -> Iterator[bytes]:
         file = self._file
@@ -194,7 +197,7 @@ class _Reader:
             else:
                 (value,) = column.item.unpack_from(record, at)
                 if value != _MISSING.get(column.item.format[1]):
-                    fields[column.name] = column.labels[value] if column.labels else value
+                    fields[column.name] = column.labels.get(value, value)
                 at += column.item.size
         if at != len(record):
             raise ValueError("the record is not of its stated length")
@@ -208,13 +211,15 @@ class _Reader:
         fields.update(zip(_PRIMARY_NAMES, [int(values[1]), *map(float, values[2:6])], strict=True))
         for column, value in zip(self._columns, values[_PRIMARY_COLUMNS:], strict=True):
             if value != ".":
-                fields[column.name] = column.labels[int(value)] if column.labels else value
+                fields[column.name] = column.labels.get(number_or(value, -1), value)
         if with_signal:
             samples = int(values[6])
             check_length(samples)
             signal = np.zeros(0, np.int16)
             if samples:
-                signal = np.loadtxt([values[7] or "."], np.int16, delimiter=",", ndmin=1)
+                signal = np.loadtxt(
+                    [values[7].strip() or "."], np.int16, comments=None, delimiter=",", ndmin=1
+                )
             if len(signal) != samples:
                 raise ValueError("the signal is not of its stated length")
             fields["raw_signal"] = signal
@@ -223,7 +228,7 @@ class _Reader:
         if not 0 <= fields["read_group"] < len(self.runs):
             raise ValueError(f"the header lacks read group {fields['read_group']}")
         run = self.runs[fields["read_group"]]
-        if not abs(fields["sampling_rate"] - run.sample_rate_hz) < 1:
+        if not rates_agree(fields["sampling_rate"], run.sample_rate_hz):
             raise ValueError(
                 f"sampled at {fields['sampling_rate']:g} Hz in a run of {run.sample_rate_hz} Hz"
             )

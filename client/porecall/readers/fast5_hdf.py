@@ -1,0 +1,158 @@
+"""Loads reads from a FAST5 file's HDF5 groups. Only the worker process imports this.
+
+This uses h5py's low-level calls, which take a fraction of the time of its groups and attributes.
+"""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import vbz_h5py_plugin  # noqa: F401 (importing it registers the VBZ filter)
+from h5py import h5a, h5d, h5g, h5s, h5t
+
+from porecall.readers.faults import check_calibration, check_length, number_or, scale_of
+from porecall.readers.runs import run_from
+from porecall.reads import Read, Run
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in the file a read lies."""
+
+    #: The group with the signal and the read's own attributes.
+    raw: bytes
+    #: The group that holds channel_id, context_tags and tracking_id.
+    context: bytes
+    #: The id to use for a read that states none, or cannot be loaded.
+    name: str
+
+
+def open_file(path: Path) -> h5py.File:
+    path.open("rb").close()  # For the system's plain words, where HDF5 gives a paragraph.
+    try:
+        # Locking fails on many network drives, and on a file that another program has open.
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if "truncated file" in str(error):
+            raise ValueError("the file is truncated") from None
+        if "signature not found" in str(error):
+            raise ValueError("not a FAST5 file: it lacks the HDF5 signature") from None
+        raise
+
+
+class Reader:
+    def __init__(self, file: h5py.File, path: Path) -> None:
+        self._root, self._name = h5g.open(file.id, b"/"), path.name
+        self._runs: dict[tuple[str, float], Run] = {}
+        self.places = [
+            Place(name + b"/Raw", name, _text(name.removeprefix(b"read_")))
+            for name in _members(self._root)
+            if name.startswith(b"read_")
+        ]
+        if not self.places and "Raw/Reads" in file:
+            for name in _members(h5g.open(self._root, b"Raw/Reads")):
+                raw = b"Raw/Reads/" + name
+                stated = _text(_attribute(h5g.open(self._root, raw), b"read_id"))
+                read_id = stated or f"{path.stem}_{_text(name)}"
+                self.places.append(Place(raw, b"UniqueGlobalKey", read_id))
+        if not self.places:
+            raise ValueError("the file holds no raw signal")
+
+    def run(self, place: Place) -> Run:
+        if not self._root.links.exists(place.raw + b"/Signal"):
+            raise ValueError("no raw signal")
+        return self._run(place, h5g.open(self._root, place.context + b"/channel_id"))
+
+    def read(self, place: Place) -> Read:
+        raw = h5g.open(self._root, place.raw)
+        context = h5g.open(self._root, place.context)
+        channel = h5g.open(context, b"channel_id")
+        run = self._run(place, channel)
+        pa_offset, range_pa, digitisation = (
+            number_or(_attribute(channel, name), math.nan)
+            for name in (b"offset", b"range", b"digitisation")
+        )
+        pa_scale = scale_of(range_pa, digitisation)
+        check_calibration(pa_offset, pa_scale)
+        dataset = h5d.open(raw, b"Signal")
+        shape = dataset.shape
+        if len(shape) != 1 or dataset.get_type().get_class() != h5t.INTEGER:
+            raise ValueError("the signal is not a list of integers")
+        check_length(shape[0])
+        signal = np.empty(shape, np.int16)
+        dataset.read(h5s.ALL, h5s.ALL, signal, h5t.NATIVE_INT16)
+        return Read(
+            _text(_attribute(raw, b"read_id")) or place.name,
+            signal,
+            run,
+            pa_offset,
+            pa_scale,
+            channel=number_or(_attribute(channel, b"channel_number"), 0),
+            mux=number_or(_attribute(raw, b"start_mux"), 0),
+            number=number_or(_attribute(raw, b"read_number"), 0),
+            start_sample=number_or(_attribute(raw, b"start_time"), 0),
+            end_reason=_text(_attribute(raw, b"end_reason")),
+            pore_type=_text(_attribute(context, b"pore_type")),
+            minknow_events=number_or(_attribute(raw, b"num_minknow_events"), 0),
+            open_pore_pa=number_or(_attribute(raw, b"open_pore_level"), math.nan),
+            file_name=self._name,
+        )
+
+    def _run(self, place: Place, channel: h5g.GroupID) -> Run:
+        """Every read repeats its run's metadata, which is loaded once for each run id."""
+        rate = number_or(_attribute(channel, b"sampling_rate"), 0.0)
+        tracking = self._group(place.context + b"/tracking_id")
+        run_id = _text(_attribute(tracking, b"run_id")) if tracking else ""
+        if not run_id or (run_id, rate) not in self._runs:
+            fields: dict[str, str] = {}
+            for group in filter(None, (self._group(place.context + b"/context_tags"), tracking)):
+                names: list[bytes] = []
+                h5a.iterate(group, names.append)
+                values = ((_text(name), _text(_attribute(group, name))) for name in names)
+                fields.update(pair for pair in values if pair[1])
+            self._runs[run_id, rate] = run_from(rate, fields)
+        return self._runs[run_id, rate]
+
+    def _group(self, name: bytes) -> h5g.GroupID | None:
+        return h5g.open(self._root, name) if self._root.links.exists(name) else None
+
+
+def _members(group: h5g.GroupID) -> list[bytes]:
+    names: list[bytes] = []
+    group.links.iterate(names.append)
+    return names
+
+
+def _attribute(group: h5g.GroupID, name: bytes) -> Any:
+    """A single number, string or enumeration's label. None for anything else."""
+    if not h5a.exists(group, name):
+        return None
+    attribute = h5a.open(group, name)
+    kind = attribute.get_type()
+    family = kind.get_class()
+    if attribute.get_space().get_simple_extent_npoints() != 1:
+        return None
+    if family == h5t.FLOAT:
+        value, memory_type = np.empty((), np.float64), h5t.NATIVE_DOUBLE
+    elif family in (h5t.INTEGER, h5t.ENUM):
+        value, memory_type = np.empty((), np.int64), h5t.NATIVE_INT64
+    elif family == h5t.STRING and kind.is_variable_str():
+        value, memory_type = np.empty((), kind.dtype), None
+    elif family == h5t.STRING:
+        value, memory_type = np.empty((), f"S{kind.get_size()}"), kind
+    else:
+        return None
+    attribute.read(value, memory_type)
+    if family == h5t.ENUM:
+        labels = h5py.check_enum_dtype(kind.dtype) or {}
+        return next((label for label, number in labels.items() if number == value), None)
+    return value.item()
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.partition(b"\0")[0].decode(errors="replace")
+    return "" if value is None else str(value)
