@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import torch
 
-from porecall.card import ModelCard
+from porecall.card import ModelCard, Quality
 from porecall.errors import ModelError, UsageError
 from porecall_models.config import Config
 from porecall_models.networks import Network, build_network
@@ -38,6 +38,8 @@ class Checkpoint:
     step: int
     #: The averaged weights.
     weights: dict[str, Any]
+    #: Fitted at the last validation.
+    quality: Quality = Quality()
     progress: Progress | None = None
 
     def card(self) -> ModelCard:
@@ -53,6 +55,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     """The file is on disk, whole, before it replaces the old one."""
     content = vars(checkpoint) | {
         "config": msgspec.to_builtins(checkpoint.config),
+        "quality": msgspec.to_builtins(checkpoint.quality),
         "progress": checkpoint.progress and msgspec.structs.asdict(checkpoint.progress),
     }
     buffer = io.BytesIO()

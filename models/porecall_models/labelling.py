@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from porecall.card import MedianScaling
@@ -19,14 +20,17 @@ from porecall_server.signal_align import align_signal
 _WINDOW = 60
 #: Unrelated sequences align with about half their bases wrong.
 _MOST_CALL_ERRORS = 0.4
-#: The mean distance from the expected levels. Real R9 signal has 0.1, and wrong bases over 0.25.
-_MOST_RESIDUAL = 0.22
+#: The mean distance from the expected levels. Well-labelled R9 signal has about 0.12.
+_MOST_RESIDUAL = 0.25
 #: A longer gap between call and reference is a real difference, or signal that was lost.
-_LONGEST_GAP = 15
+_LONGEST_GAP = 20
+#: Where most of a read does not map, a shorter hit is likely to be another copy of a repeat.
+_SURE_HIT_BASES = 3000
 _LONGEST_DWELL = 600
 _INSERTION, _DELETION, _MISMATCH = 1, 2, 8
 
 UNMAPPED = "read does not map"
+_TOO_SHORT = "too short a stretch"
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +57,11 @@ class Labeller:
         if not hits:
             self.dropped[UNMAPPED] += len(read.signal)
             return []
+        if sum(hit.q_en - hit.q_st for hit in hits) < len(draft.bases) / 2:
+            hits = [hit for hit in hits if hit.q_en - hit.q_st >= _SURE_HIT_BASES]
+        if not hits:
+            self.dropped["only a small part of the read maps"] += len(read.signal)
+            return []
         starts = self._place(read, draft.bases) if draft.starts is None else draft.starts
         if starts is None:
             self.dropped["call does not fit the signal"] += len(read.signal)
@@ -65,7 +74,7 @@ class Labeller:
                 taken[hit.q_st : hit.q_en] = True
                 stretches += self._label_hit(read, starts, hit)
         counted = self.dropped.total() - counted + sum(len(part.signal) for part in stretches)
-        self.dropped["outside the mapped part"] += max(len(read.signal) - counted, 0)
+        self.dropped["outside the mapped parts"] += max(len(read.signal) - counted, 0)
         return stretches
 
     def _place(self, read: Read, bases: str) -> NDArray[np.int64] | None:
@@ -75,29 +84,43 @@ class Labeller:
         return None if aligned is None else aligned.bounds[:-1] + first
 
     def _label_hit(self, read: Read, starts: NDArray[np.int64], hit: Any) -> Iterator[Stretch]:
+        """Label each part of the mapping that lies between long gaps or unknown bases."""
         codes = encode(self._mapper.seq(hit.ctg, hit.r_st, hit.r_en))
-        lengths, operations = np.array(hit.cigar[:: hit.strand]).T
         unknown, bases = codes[:: hit.strand] > 3, codes % 4
         bases = bases if hit.strand > 0 else 3 - bases[::-1]
+        lengths, operations = np.array(hit.cigar[:: hit.strand]).T
         columns = np.repeat(operations, lengths)
         in_reference = columns != _INSERTION
-        called = hit.q_st + np.cumsum(columns != _DELETION)[in_reference] - 1
-        aligned = align_signal(read.signal, self._table.levels_of(bases), starts[called.clip(0)])
-        if aligned is None:
-            self.dropped["reference does not fit the signal"] += int(np.ptp(starts[called]))
-            return
+        guide = starts[(hit.q_st + np.cumsum(columns != _DELETION)[in_reference] - 1).clip(0)]
         position = (np.cumsum(in_reference) - 1).clip(0)
         wrong = np.isin(columns, (_INSERTION, _DELETION, _MISMATCH))
         errors = np.bincount(position, wrong)
         gaps = np.bincount(position, wrong & (np.repeat(lengths, lengths) > _LONGEST_GAP))
+        shift, scale = map(float, find_scaling(read, MedianScaling()))
+        origin = Source(read.read_id, run_of(read), read.file_name, hit.ctg, shift, scale, 0, 1)
+        for part in _runs(~unknown & (gaps == 0)):
+            if part.stop - part.start < 2 * _WINDOW:
+                self.dropped[_TOO_SHORT] += int(np.ptp(guide[part]))
+            else:
+                yield from self._label_part(read, origin, bases[part], guide[part], errors[part])
+
+    def _label_part(
+        self,
+        read: Read,
+        origin: Source,
+        bases: NDArray[np.uint8],
+        guide: NDArray[np.int64],
+        errors: NDArray[Any],
+    ) -> Iterator[Stretch]:
+        aligned = align_signal(read.signal, self._table.levels_of(bases), guide)
+        if aligned is None:
+            self.dropped["reference does not fit the signal"] += int(np.ptp(guide))
+            return
         dwells = np.diff(aligned.bounds)
         faults = {
-            "unknown bases in the reference": _around(unknown, 12) > 0,
-            "call and reference disagree": (_around(errors, _WINDOW) > _MOST_CALL_ERRORS)
-            | (_around(gaps, 24) > 0),
-            "signal is far from the expected levels": (
-                _around(np.abs(aligned.residuals), _WINDOW) > _MOST_RESIDUAL
-            ),
+            "call and reference disagree": _around(errors) > _MOST_CALL_ERRORS,
+            "signal is far from the expected levels": _around(np.abs(aligned.residuals))
+            > _MOST_RESIDUAL,
             "strand stalled": dwells > _LONGEST_DWELL,
         }
         good = np.ones(len(bases), np.bool_)
@@ -106,19 +129,24 @@ class Labeller:
             good &= ~faulty
         # The levels of the outermost bases depend on neighbours that are not known.
         good[:5] = good[-5:] = False
-        scaling = (*find_scaling(read, MedianScaling()), aligned.shift, aligned.scale)
-        source = Source(read.read_id, run_of(read), read.file_name, hit.ctg, *map(float, scaling))
-        for first, end in np.flatnonzero(np.diff(good, prepend=False)).reshape(-1, 2):
+        source = replace(origin, fitted_shift=aligned.shift, fitted_scale=aligned.scale)
+        for part in _runs(good):
+            first, end = part.start, part.stop
             signal = read.signal[aligned.bounds[first] : aligned.bounds[end]]
             if end - first < 2 * _WINDOW or not source.scale:
-                self.dropped["too short a stretch"] += len(signal)
+                self.dropped[_TOO_SHORT] += len(signal)
                 continue
             residuals = aligned.residuals[first:end].astype(np.float16)
             kept_dwells = dwells[first:end].astype(np.int32)
             yield Stretch(source, signal.copy(), bases[first:end], kept_dwells, residuals)
 
 
-def _around(values: NDArray[Any], window: int) -> NDArray[np.float64]:
+def _runs(flags: NDArray[np.bool_]) -> list[slice]:
+    """Each run of set flags."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return [slice(first, end) for first, end in edges.reshape(-1, 2)]
+
+
+def _around(values: NDArray[Any]) -> NDArray[np.float64]:
     """The mean over a window about each position."""
-    means = np.convolve(values, np.full(window, 1 / window))
-    return means[window // 2 : window // 2 + len(values)]
+    return np.convolve(values, np.full(_WINDOW, 1 / _WINDOW), "same")

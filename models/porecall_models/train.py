@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import torch
 
+from porecall.card import Quality
 from porecall.errors import PorecallError, UsageError
 from porecall_models.batches import Batches
 from porecall_models.calling import torch_runner
@@ -27,6 +28,7 @@ from porecall_models.devices import fastest_dtype
 from porecall_models.losses import loss_and_gradient
 from porecall_models.networks import build_network
 from porecall_models.optimiser import Optimiser
+from porecall_models.quality_curve import fit_quality_curve
 from porecall_models.validation import compare, pieces_of
 
 log = logging.getLogger(__name__)
@@ -56,7 +58,7 @@ class Trainer:
         self._network = build_network(config.network).to(device)
         self._averaged = copy.deepcopy(self._network).requires_grad_(False)
         self._optimiser = Optimiser(self._network, config.training, self._dtype)
-        self.step, self.best_identity = 0, -1.0
+        self.step, self.best_identity, self._quality = 0, -1.0, Quality()
 
     def start_from(self, checkpoint: Checkpoint, path: Path) -> None:
         if checkpoint.config.network != self._config.network:
@@ -85,6 +87,7 @@ class Trainer:
         self._network.load_state_dict(progress.weights)
         self._optimiser.restore(progress.optimiser)
         self.step, self.best_identity = checkpoint.step, progress.best_identity
+        self._quality = checkpoint.quality
 
     def take_step(self) -> float:
         """Learn from one batch, and give its loss."""
@@ -107,8 +110,9 @@ class Trainer:
     def validate(self) -> float | None:
         if not self._pieces:
             return None
-        with torch.no_grad():
-            return compare(torch_runner(self._averaged), self._card, self._pieces).identity
+        found = compare(torch_runner(self._averaged), self._card, self._pieces)
+        self._quality = fit_quality_curve(found.qualities, found.errors) or Quality()
+        return found.identity
 
     def save(self, path: Path, resumable: bool) -> None:
         weights, optimiser = self._network.state_dict(), self._optimiser.state()
@@ -118,6 +122,7 @@ class Trainer:
             self._dataset.sample_rate_hz,
             self.step,
             dict(self._averaged.state_dict()),
+            self._quality,
             Progress(self._digest, self.best_identity, weights, optimiser) if resumable else None,
         )
         write_checkpoint(path, checkpoint)

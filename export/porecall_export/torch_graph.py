@@ -1,0 +1,52 @@
+"""Writes a trained PyTorch network as an ONNX graph."""
+
+import onnx
+import torch
+
+from porecall_export.graph import GraphBuilder, Weights
+from porecall_models.networks import Network
+from porecall_models.networks.causalcall import Causalcall
+from porecall_models.networks.lstm_crf import LstmCrf
+
+
+def to_onnx(network: Network) -> onnx.ModelProto:
+    graph = GraphBuilder()
+    x = _lstm_crf(graph, network) if isinstance(network, LstmCrf) else _causalcall(graph, network)
+    scores = graph.linear(x, *_arrays(network.scores.weight, network.scores.bias))
+    return graph.finish(scores, network.scores.out_features)
+
+
+def _lstm_crf(graph: GraphBuilder, network: LstmCrf) -> str:
+    x = graph.signal
+    for layer, activation in ((network.features, "swish"), (network.steps, "tanh")):
+        assert layer.bias is not None
+        weight, bias = _arrays(layer.weight, layer.bias)
+        side = int(layer.padding[0])
+        x = graph.activation(graph.conv(x, weight, bias, (side, side), layer.stride[0]), activation)
+    x = graph.to_sequence(x)
+    for lstm in network.lstms:
+        input_weight, hidden_weight, bias = _arrays(
+            lstm.input_weight, lstm.hidden_weight, lstm.bias
+        )
+        x = graph.lstm(x, input_weight, hidden_weight, bias, lstm.reverse)
+    return x
+
+
+def _causalcall(graph: GraphBuilder, network: Causalcall) -> str:
+    x = graph.signal
+    for block in network.blocks:
+        kept = x
+        if block.shortcut is not None:
+            weight, bias = _arrays(block.shortcut.weight, block.shortcut.bias)
+            kept = graph.conv(x, weight[:, :, None], bias, (0, 0))
+        for layer in (block.first, block.second):
+            weight, bias = _arrays(layer.weight, layer.bias)
+            x = graph.conv(x, weight, bias, layer.padding, dilation=layer.dilation)
+            x = graph.activation(x, "swish")
+        x = graph.activation(graph.node("Add", x, kept), "relu")
+    x = graph.linear(graph.to_sequence(x), *_arrays(network.dense.weight, network.dense.bias))
+    return graph.activation(x, "relu")
+
+
+def _arrays(*tensors: torch.Tensor) -> list[Weights]:
+    return [tensor.detach().numpy() for tensor in tensors]

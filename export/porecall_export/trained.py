@@ -1,0 +1,101 @@
+"""Turns a checkpoint into a model file: calibrated, and checked against PyTorch's output."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import onnx
+
+from porecall.card import ModelCard, Quality
+from porecall.errors import ModelError, UsageError
+from porecall.reads import Read, Run
+from porecall.segments import prepare
+from porecall_export.calibrate import calibrate, synthetic_reads
+from porecall_export.torch_graph import to_onnx
+from porecall_models.calling import Runner, torch_runner
+from porecall_models.checkpoint import read_checkpoint
+from porecall_models.config import with_settings
+from porecall_models.dataset import Dataset, read_dataset
+from porecall_models.quality_curve import fit_quality_curve
+from porecall_models.validation import compare, pieces_of
+from porecall_server.lowering.cpu import CpuNetwork
+from porecall_server.model_file import write_model
+from porecall_server.runtime import open_session
+from porecall_server.tasks.basecall import BasecallTask
+
+log = logging.getLogger(__name__)
+
+_CHECKED_SAMPLES = 3_000_000
+#: Of the scores' own deviation. Rounding alone gives a hundredth of this.
+_MOST_FLOAT_ERROR = 1e-3
+_MOST_IDENTITY_LOST = 0.005
+
+
+def export_checkpoint(
+    path: Path,
+    settings: Sequence[str],
+    dataset_path: Path | None,
+    destination: Callable[[str], Path],
+    force: bool,
+) -> Path:
+    """`destination` gives the file to write, from the model's name."""
+    if strange := [one for one in settings if not one.strip().startswith("model.")]:
+        raise UsageError(f"only [model] settings can change at export, unlike {strange[0]!r}")
+    checkpoint = read_checkpoint(path)
+    config = with_settings(msgspec.to_builtins(checkpoint.config), settings)
+    card = replace(checkpoint, config=config).card()
+    output = destination(card.name)
+    if output.suffix != ".onnx":
+        raise UsageError(f"a model file's name must end in .onnx, unlike {output}")
+    if output.exists() and not force:
+        raise UsageError(f"{output} exists; give another --name, or --force to replace it")
+    network = checkpoint.network()
+    graph, in_torch = to_onnx(network), torch_runner(network)
+    _check_against_torch(graph, card, in_torch)
+    if dataset_path:
+        card = _calibrate_on(read_dataset(dataset_path), graph, card, in_torch)
+    else:
+        card = msgspec.structs.replace(calibrate(graph, card), quality=checkpoint.quality)
+    if card.quality == Quality():
+        log.warning("the qualities are uncalibrated: that needs more validation reads")
+    write_model(output, graph, card)
+    return output
+
+
+def _check_against_torch(graph: onnx.ModelProto, card: ModelCard, in_torch: Runner) -> None:
+    session, task = open_session(graph), BasecallTask(card)
+    for read in islice(synthetic_reads(card.sample_rate_hz), 2):
+        inputs = task.inputs(prepare(read, card).segments()[0])
+        (expected,), (scores,) = in_torch([inputs]), session.run(None, inputs)
+        error = float(np.std(scores - expected["scores"]) / np.std(scores))
+        if not error < _MOST_FLOAT_ERROR:
+            raise ModelError(f"the exported graph's scores differ from PyTorch's, by {error:.2%}")
+
+
+def _calibrate_on(
+    dataset: Dataset, graph: onnx.ModelProto, card: ModelCard, in_torch: Runner
+) -> ModelCard:
+    if not dataset.validation:
+        raise UsageError("the dataset has no validation reads to calibrate on")
+    if dataset.chemistry != card.chemistry:
+        raise UsageError(f"the dataset is {dataset.chemistry}, and the model {card.chemistry}")
+    stretches = [*dataset.training, *dataset.validation]
+    order = np.random.default_rng(0).permutation(len(stretches))
+    reads = (Read("", stretches[at].signal, Run(card.sample_rate_hz), 0.0, 1.0) for at in order)
+    card = calibrate(graph, card, reads)
+    pieces = pieces_of(dataset.validation, _CHECKED_SAMPLES)
+    exact = compare(in_torch, card, pieces)
+    served = compare(CpuNetwork(graph, card.int8_ranges), card, pieces)
+    log.info(
+        "validation identity: %s",
+        f"{exact.identity:.2%} in PyTorch and {served.identity:.2%} in int8, "
+        f"over {len(served.errors):,} bases",
+    )
+    if exact.identity - served.identity > _MOST_IDENTITY_LOST:
+        log.warning("int8 costs this model more than half a point of identity")
+    quality = fit_quality_curve(served.qualities, served.errors) or Quality()
+    return msgspec.structs.replace(card, quality=quality)
