@@ -224,3 +224,18 @@ def test_depth_past_the_limit_is_counted_and_hides_no_shallow_neighbour(consensu
     consensus = consensus_of([*[GENOME[:1000]] * 20, GENOME[:1400]], GENOME)
     assert (consensus.scored_bases, consensus.identity_percent) == (1400, 100)
     assert consensus.mean_depth == round(21_400 / 1400, 1)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_perfect_reads_of_any_layout_give_a_perfect_consensus(consensus_of, seed):
+    rng = np.random.default_rng(seed)
+    genome = GENOME[: rng.choice([10_000, 10_001, 10_499, 20_500])]
+    ends = [10_000, 9500, 9501, len(genome), *rng.integers(8000, len(genome), 6)]
+    spans = [(end - rng.integers(150, 2500), end) for end in ends]
+    depths = np.zeros(len(genome))
+    for start, end in spans:
+        depths[start:end] += 1
+    consensus = consensus_of([genome[start:end] for start, end in spans], genome, rounds=2)
+    assert consensus.deep_bases == np.count_nonzero(depths)
+    assert consensus.scored_bases == pytest.approx(consensus.deep_bases, rel=0.02)
+    assert consensus.identity_percent == 100

@@ -13,6 +13,7 @@ from planted_errors import write_fasta
 from porecall.command import Parser
 from porecall.errors import UsageError
 from porecall_models.dataset import Dataset, Source, Stretch, write_dataset
+from porecall_models.evaluation.evaluate import evaluate_calls
 from porecall_models.kmers import encode, kmer_codes
 from porecall_models.sequence_files import read_entries, reverse_complement
 from porecall_models.simulate import add_command
@@ -98,6 +99,16 @@ def test_the_command_writes_the_librarys_reads_with_their_genome_and_truth():
             assert record.start_sample >= free_at.get(channel, 0)
             free_at[channel] = record.start_sample + record.num_samples
     assert len({run for run, _ in free_at}) == 2
+
+
+def test_the_bundled_model_calls_simulated_reads_about_as_well_as_real_ones():
+    basecall_train("simulate", "-o", "reads.pod5", "--reads=20", "--mean-bases=2000")
+    client = [sys.executable, "-c", "from porecall.cli import run; run()"]
+    options = ["reads.pod5", "-o", "calls.bam", "--model", "porecall_r9.4.1@v1"]
+    subprocess.run([*client, *options], check=True)
+    result = evaluate_calls("calls.bam", "reads.reference.fasta")
+    assert result.totals.mapped_reads == 20
+    assert 86 < result.accuracy.median_identity_percent < 95
 
 
 def test_a_given_reference_is_read_as_saved_and_no_other_is_written():

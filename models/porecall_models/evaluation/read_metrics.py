@@ -60,5 +60,5 @@ class ReadTally:
             mismatched_bases=mismatches,
             inserted_bases=inserted,
             deleted_bases=deleted,
-            reads_by_identity=np.bincount(mapped.round().astype(int), minlength=101).tolist(),
+            reads_by_identity=np.bincount(mapped.round(6).astype(int), minlength=101).tolist(),
         )

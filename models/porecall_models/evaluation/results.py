@@ -39,7 +39,7 @@ class Accuracy(msgspec.Struct, frozen=True):
     mismatched_bases: int
     inserted_bases: int
     deleted_bases: int
-    #: Mapped reads by their usual identity, rounded to 0, 1... 100 percent.
+    #: Mapped reads by their usual identity, rounded down to 0, 1... 100 percent.
     reads_by_identity: list[int]
 
 
