@@ -60,6 +60,13 @@ class Reader:
                 self.places.append(Place(raw, b"UniqueGlobalKey", read_id))
         if not self.places:
             raise ValueError("the file holds no raw signal")
+        # Left alone, HDF5 keeps some 50 kB for each read that it has seen. Only the list of reads
+        # is ever needed again.
+        cache = file.id.get_mdc_config()
+        cache.set_initial_size = True
+        size = min((1 << 19) + 128 * len(self.places), cache.max_size)
+        cache.min_size = cache.initial_size = cache.max_size = size
+        file.id.set_mdc_config(cache)
 
     def run(self, place: Place) -> Run:
         if not self._root.links.exists(place.raw + b"/Signal"):
