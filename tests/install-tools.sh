@@ -71,5 +71,5 @@ if [ $# -gt 0 ]; then
 fi
 
 install_python_tool NanoPlot NanoPlot==1.48.0
-# pycoQC pins a plotly of 2019, which NanoPlot cannot use, and predates NumPy 2 and pandas 3.
-install_python_tool pycoQC pycoQC==2.5.2 'numpy<2' 'pandas<2.2' 'setuptools<80'
+# pycoQC pins a plotly of 2019, which NanoPlot cannot use, and predates pandas 3.
+install_python_tool pycoQC pycoQC==2.5.2 'pandas<3' 'setuptools<80'
