@@ -50,6 +50,8 @@ class CrfDecoding(Struct, frozen=True, tag="crf", tag_field="method"):
 
     state_len: Annotated[int, Meta(ge=3, le=6)]
     stay_score: Annotated[float, Meta(ge=-10, le=10)]
+    #: With one, decoding follows the posteriors. With more, it searches for the likeliest sequence.
+    beam_width: Annotated[int, Meta(ge=1, le=64)] = 1
 
     @property
     def scores_per_step(self) -> int:

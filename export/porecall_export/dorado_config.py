@@ -25,6 +25,8 @@ from porecall.errors import ModelError
 LICENCE = "Oxford Nanopore Technologies Public License 1.0: research use only"
 #: What Dorado uses where a config is silent.
 _SEGMENT_SAMPLES, _OVERLAP_SAMPLES = 10_000, 500
+#: A wider beam gains nothing, and `fast` models do better without one.
+_BEAM_WIDTH = 8
 
 
 class Convolution(Struct, tag="convolution"):
@@ -136,6 +138,7 @@ def _card(name: str, config: dict[str, Any], layers: list[Layer]) -> ModelCard:
     (crf,) = (layer for layer in layers if isinstance(layer, CrfEncoder))
     batching, qscore = config.get("basecaller", {}), config.get("qscore", {})
     bias, scale = qscore.get("bias", 0.0), qscore.get("scale", 1.0)
+    beam_width = 1 if tier == "fast" else _BEAM_WIDTH
     card = ModelCard(
         name=name,
         chemistry=chemistry.name,
@@ -146,7 +149,7 @@ def _card(name: str, config: dict[str, Any], layers: list[Layer]) -> ModelCard:
         stride=stride,
         segment_samples=batching.get("chunksize", _SEGMENT_SAMPLES) // stride * stride,
         overlap_samples=batching.get("overlap", _OVERLAP_SAMPLES) // stride * stride,
-        decoding=CrfDecoding(config["global_norm"]["state_len"], crf.blank_score),
+        decoding=CrfDecoding(config["global_norm"]["state_len"], crf.blank_score, beam_width),
         quality=Quality(
             (0.0, 60.0), (bias, bias + 60 * scale), qscore.get("mean_qscore_start_pos", 60)
         ),

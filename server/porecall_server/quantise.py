@@ -29,7 +29,18 @@ class Grid:
 HIDDEN_GRID = Grid(np.array([1 / 127], np.float32), 128)
 
 
-def quantise_weights(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    """Round [outputs, inputs] weights to ±127, with one scale for each output."""
-    scales = np.maximum(np.abs(weights).max(axis=1), np.float32(1e-12)) / np.float32(127)
-    return np.rint(weights / scales[:, None]).astype(np.int8), scales
+def quantise_weights(
+    weights: NDArray[np.float32], taps: int = 1
+) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """Round [outputs, taps * channels] weights to ±127, with one scale for each output.
+
+    A convolution's neighbouring taps see nearly the same value, so each tap's rounding error is
+    carried over to the next, where it largely cancels.
+    """
+    largest = np.maximum(np.abs(weights).max(axis=1), np.float32(1e-12))
+    scales = largest / np.float32(127 if taps == 1 else 126)
+    exact = (weights / scales[:, None]).reshape(len(weights), taps, -1)
+    levels = (
+        np.diff(np.rint(exact.cumsum(axis=1)), axis=1, prepend=0) if taps > 1 else np.rint(exact)
+    )
+    return levels.astype(np.int8).reshape(weights.shape), scales

@@ -1,4 +1,4 @@
-"""Decodes CRF scores along the path whose transitions have the greatest joint posterior.
+"""Decodes CRF scores by their forward and backward probabilities.
 
 There are S = 4^k states, each the last k bases. scores[t, 4s + p] scores the move into state s
 from state p·S/4 + s // 4. Writing s as 4q + b, that is a move from (p, q) to (q, b), so all the
@@ -6,9 +6,13 @@ recurrences run over q in whole vectors. They multiply probabilities rather than
 and are rescaled at each step.
 """
 
+import math
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall_server.decoders.crf_beam import beam_path, move_weight
 from porecall_server.kernels.vector import (
     LANES,
     Vector,
@@ -28,6 +32,7 @@ from porecall_server.kernels.vector import (
 )
 
 Floats = NDArray[np.float32]
+Bytes = NDArray[np.uint8]
 Four = tuple[Vector, Vector, Vector, Vector]
 
 #: Far beyond what a trained network gives. It keeps every product within float32.
@@ -179,35 +184,56 @@ def _confidence(ahead: Floats, behind: Floats, t: int, state: int) -> float:
 
 
 @kernel
+def _posterior_path(
+    weights: Floats, stay: float, ahead: Floats, best: Floats
+) -> tuple[NDArray[np.int64], Bytes]:
+    """Trace `best` back. Give the state after each step, and whether the step moved into it."""
+    steps, states = len(weights), best.shape[1]
+    path, moves = np.empty(steps, np.int64), np.zeros(steps, np.uint8)
+    state = int(np.argmax(best[steps] / ahead[steps]))
+    for t in range(steps - 1, -1, -1):
+        path[t], top, q, base = state, best[t, state] * stay, state // 4, state % 4
+        for p in range(4):
+            source = p * (states // 4) + q
+            product = best[t, source] * move_weight(weights, t, p, q, base)
+            if product > top:
+                top, state, moves[t] = product, source, 1
+    return path, moves
+
+
+@kernel
+def _error_rates(ahead: Floats, behind: Floats, path: NDArray[np.int64], moves: Bytes) -> Floats:
+    """One minus the mean confidence over each base's steps."""
+    errors = np.empty(np.count_nonzero(moves), np.float32)
+    base, confidence, dwell = len(errors), 0.0, 0
+    for t in range(len(path) - 1, -1, -1):
+        confidence += _confidence(ahead, behind, t + 1, path[t])
+        dwell += 1
+        if moves[t]:
+            base -= 1
+            errors[base], confidence, dwell = 1 - confidence / dwell, 0.0, 0
+    return errors
+
+
 def decode_crf(
-    scores: Floats, stay_score: float
-) -> tuple[NDArray[np.uint8], Floats, NDArray[np.uint8]]:
-    """Turn [steps, 4S] scores, which it overwrites, into ASCII bases, error rates and moves."""
-    steps, states = len(scores), scores.shape[1] // 4
-    stay = np.float32(np.exp(stay_score))
-    behind = np.empty((steps + 1, states), np.float32)
-    ahead, best = np.empty_like(behind), np.empty_like(behind)
+    scores: Floats, stay_score: float, beam_width: int = 1
+) -> tuple[Bytes, Floats, Bytes]:
+    """Turn [steps, 4S] scores, which it overwrites, into ASCII bases, error rates and moves.
+
+    With a beam of one, follow the path whose transitions have the greatest joint posterior. That
+    suits small models. A wider beam looks for the likeliest sequence, which suits large ones.
+    """
+    stay: Any = np.float32(math.exp(stay_score))
+    behind, ahead, best = np.empty((3, len(scores) + 1, scores.shape[1] // 4), np.float32)
     _backward(scores, stay, behind)
     _forward(scores, stay, behind, ahead, best)
-
-    bases, errors = np.empty(steps, np.uint8), np.empty(steps, np.float32)
-    moves = np.zeros(steps, np.uint8)
-    first = steps
-    state = np.argmax(best[steps] / ahead[steps])
-    confidence, dwell = 0.0, 0
-    for t in range(steps - 1, -1, -1):
-        confidence += _confidence(ahead, behind, t + 1, state)
-        dwell += 1
-        q, base = state // 4, state % 4
-        top, source, moved = best[t, state] * stay, state, t == 0
-        for p in range(4):
-            other = p * (states // 4) + q
-            weight = scores[t, q // LANES * 256 + base * 64 + p * LANES + q % LANES]
-            if best[t, other] * weight > top:
-                top, source, moved = best[t, other] * weight, other, True
-        if moved:
-            first -= 1
-            bases[first], errors[first], moves[t] = _ALPHABET[base], 1 - confidence / dwell, 1
-            confidence, dwell = 0.0, 0
-        state = source
-    return bases[first:], errors[first:], moves
+    if beam_width == 1:
+        path, moves = _posterior_path(scores, stay, ahead, best)
+    else:
+        path, moves = beam_path(scores, stay, behind, beam_width)
+    moves[0] = 1
+    return (
+        _ALPHABET[path[moves.view(np.bool_)] % 4],
+        _error_rates(ahead, behind, path, moves),
+        moves,
+    )

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall_server.decoders.spelling import extend
 from porecall_server.kernels.vector import kernel
 
 Floats = NDArray[np.float32]
@@ -81,7 +82,7 @@ def _beam_search(chances: Floats, width: int) -> NDArray[np.int64]:
             for i in range(size):
                 # A repeated letter is a new base only after a blank.
                 weight = (blank[i] + base[i] * (letter != letters[beam[i]])) * chances[t, letter]
-                spelling = _extend(hashes[beam[i]], letter)
+                spelling = extend(hashes[beam[i]], letter)
                 for j in range(size):
                     if hashes[beam[j]] == spelling:
                         next_base[j] += weight
@@ -102,7 +103,7 @@ def _beam_search(chances: Floats, width: int) -> NDArray[np.int64]:
             next_blank[top] = -np.inf
             if added[top]:
                 parents[nodes], letters[nodes], starts[nodes] = origin[top], added[top], t
-                hashes[nodes] = _extend(hashes[origin[top]], added[top])
+                hashes[nodes] = extend(hashes[origin[top]], added[top])
                 beam[i] = nodes
                 nodes += 1
     labels = np.zeros(steps, np.int64)
@@ -111,8 +112,3 @@ def _beam_search(chances: Floats, width: int) -> NDArray[np.int64]:
         labels[starts[node]] = letters[node]
         node = parents[node]
     return labels
-
-
-@kernel
-def _extend(spelling: np.uint64, letter: int) -> np.uint64:
-    return (spelling + np.uint64(letter)) * np.uint64(0x9E3779B97F4A7C15)

@@ -100,9 +100,9 @@ class Int8Graph:
     def _product(
         self, rows: str, source: str, weight: NDArray[np.float32], *bias: str, output: str = ""
     ) -> str:
-        """Multiply uint8 rows, on the grid of `source`, by [outputs, inputs] weights."""
-        steps = np.resize(self._grids[source].step, weight.shape[1])  # Repeated for each tap.
-        levels, scales = quantise_weights(weight * steps)
+        """Multiply uint8 rows, on the grid of `source`, by [outputs, taps, channels] weights."""
+        flat = (weight * self._grids[source].step).reshape(len(weight), -1)
+        levels, scales = quantise_weights(flat, taps=weight.shape[1])
         inputs: list[Any] = [rows, levels.T, np.float32(1), scales, self._zero(source), np.int8(0)]
         return self._add(
             "MatMulIntegerToFloat", *inputs, *bias, output=output, domain="com.microsoft"
@@ -111,7 +111,7 @@ class Int8Graph:
     def _matmul(self, node: onnx.NodeProto) -> bool:
         source, weight = node.input[0], self.constants[node.input[1]]
         if weight.ndim == 2:
-            self._product(self._bytes(source), source, weight.T, output=node.output[0])
+            self._product(self._bytes(source), source, weight.T[:, None], output=node.output[0])
         return bool(weight.ndim == 2)
 
     def _conv(self, node: onnx.NodeProto) -> bool:
@@ -121,7 +121,7 @@ class Int8Graph:
         if weight.ndim != 3 or options.get("group", 1) != 1 or "pads" not in options:
             return False
         (stride,), (dilation,) = options.get("strides", [1]), options.get("dilations", [1])
-        outputs, channels, taps = weight.shape
+        _, channels, taps = weight.shape
         left, right = options["pads"]
         # Only where the padding leaves exactly one step for each stride.
         if not 0 <= (taps - 1) * dilation - left - right < stride or min(stride, dilation) > 1:
@@ -138,8 +138,7 @@ class Int8Graph:
             ends = _ints(piece * dilation - reach or _END, taps * channels - piece * width)
             parts.append(self._add("Slice", rows, _ints(piece * dilation, 0), ends, _ints(1, 2)))
         windows = self._add("Concat", *parts, axis=2)
-        flat_weight = weight.transpose(0, 2, 1).reshape(outputs, -1)
-        product = self._product(windows, source, flat_weight, *node.input[2:])
+        product = self._product(windows, source, weight.transpose(0, 2, 1), *node.input[2:])
         self._add("Transpose", product, output=node.output[0], perm=[0, 2, 1])
         return True
 

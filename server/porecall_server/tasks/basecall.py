@@ -43,7 +43,7 @@ class BasecallTask:
             )
         scores = scores.reshape(len(scores), -1)
         if isinstance(decoding, CrfDecoding):
-            bases, errors, moves = decode_crf(scores, decoding.stay_score)
+            bases, errors, moves = decode_crf(scores, decoding.stay_score, decoding.beam_width)
         else:
             bases, errors, moves = decode_ctc(scores, decoding.beam_width)
         raw = -10 * np.log10(np.maximum(errors, 1e-6))
