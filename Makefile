@@ -29,7 +29,7 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
 .venv/installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python .venv -e '.[slow5,align]'
+	$(BIN)/uv pip install --quiet --python .venv -e '.[align]'
 	touch $@
 
 .venv/installed-dev: .venv/installed

@@ -5,6 +5,7 @@ The file is a zip that holds raw storage and a pickle, which says what view of i
 
 import io
 import pickle
+import pickletools
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,12 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
         self._folder = archive.namelist()[0].partition("/")[0]
-        super().__init__(io.BytesIO(self._member("data.pkl")))
+        program = self._member("data.pkl")
+        for opcode, argument, _ in pickletools.genops(program):
+            # The unpickler would make room for any index that it is given, however large.
+            if opcode.name.endswith("PUT") and int(argument or 0) > len(program):
+                raise ValueError("it is damaged")
+        super().__init__(io.BytesIO(program))
 
     def _member(self, name: str) -> bytes:
         info = self._archive.getinfo(f"{self._folder}/{name}")

@@ -35,7 +35,7 @@ def parser() -> Parser:
     add(
         "--batchsize",
         type=positive_int,
-        default=48,
+        default=24,
         metavar="N",
         help="a batch holds the samples of N full segments; default: %(default)s",
     )

@@ -1,0 +1,3 @@
+from porecall.cli import run
+
+run()
