@@ -5,15 +5,14 @@ import torch
 
 from porecall_export.graph import GraphBuilder, Weights
 from porecall_models.networks import Network
-from porecall_models.networks.causalcall import Causalcall
-from porecall_models.networks.lstm_crf import LstmCrf
+from porecall_models.networks.causalcall import Block, Causalcall
+from porecall_models.networks.lstm_crf import Lstm, LstmCrf
 
 
 def to_onnx(network: Network) -> onnx.ModelProto:
     graph = GraphBuilder()
     x = _lstm_crf(graph, network) if isinstance(network, LstmCrf) else _causalcall(graph, network)
-    scores = graph.linear(x, *_arrays(network.scores.weight, network.scores.bias))
-    return graph.finish(scores, network.scores.out_features)
+    return graph.finish(x, network.scores.out_features)
 
 
 def _lstm_crf(graph: GraphBuilder, network: LstmCrf) -> str:
@@ -25,16 +24,18 @@ def _lstm_crf(graph: GraphBuilder, network: LstmCrf) -> str:
         x = graph.activation(graph.conv(x, weight, bias, (side, side), layer.stride[0]), activation)
     x = graph.to_sequence(x)
     for lstm in network.lstms:
+        assert isinstance(lstm, Lstm)
         input_weight, hidden_weight, bias = _arrays(
             lstm.input_weight, lstm.hidden_weight, lstm.bias
         )
         x = graph.lstm(x, input_weight, hidden_weight, bias, lstm.reverse)
-    return x
+    return graph.linear(x, *_arrays(*network.score_weights()))
 
 
 def _causalcall(graph: GraphBuilder, network: Causalcall) -> str:
     x = graph.signal
     for block in network.blocks:
+        assert isinstance(block, Block)
         kept = x
         if block.shortcut is not None:
             weight, bias = _arrays(block.shortcut.weight, block.shortcut.bias)
@@ -45,7 +46,8 @@ def _causalcall(graph: GraphBuilder, network: Causalcall) -> str:
             x = graph.activation(x, "swish")
         x = graph.activation(graph.node("Add", x, kept), "relu")
     x = graph.linear(graph.to_sequence(x), *_arrays(network.dense.weight, network.dense.bias))
-    return graph.activation(x, "relu")
+    x = graph.activation(x, "relu")
+    return graph.linear(x, *_arrays(network.scores.weight, network.scores.bias))
 
 
 def _arrays(*tensors: torch.Tensor) -> list[Weights]:

@@ -109,7 +109,9 @@ def _join(stretches: Sequence[Stretch], config: Config) -> _Corpus:
     bases = np.concatenate([one.bases for one in stretches])
     dwells = np.concatenate([one.dwells for one in stretches])
     starts = np.concatenate([[0], np.cumsum(dwells, dtype=np.int64)])
-    remaining = np.concatenate([np.cumsum(one.dwells[::-1])[::-1] for one in stretches])
+    remaining = np.concatenate(
+        [np.cumsum(one.dwells[::-1], dtype=np.int64)[::-1] for one in stretches]
+    )
     _, locus, copies = np.unique(
         kmer_codes(bases, _LOCUS_KMER, 0), return_inverse=True, return_counts=True
     )

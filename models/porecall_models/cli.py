@@ -77,13 +77,10 @@ def _prepare(arguments: argparse.Namespace) -> int:
     from porecall_models import drafts
     from porecall_models.dataset import write_dataset
     from porecall_models.kmers import LevelTable
+    from porecall_models.output_files import new_files
     from porecall_models.prepare import Drafter, Split, prepare_dataset
     from porecall_models.simulate.pore import bundled_pore
 
-    if arguments.output.is_dir():
-        raise UsageError(f"{arguments.output} is a folder; name a file for the dataset")
-    if arguments.output.exists() and not arguments.force:
-        raise UsageError(f"{arguments.output} exists; add --force to overwrite it")
     if not 0 <= arguments.validation_share < 1:
         raise UsageError("--validation-share must be at least 0, and below 1")
     chemistry = arguments.chemistry and arguments.chemistry.lower()
@@ -101,11 +98,11 @@ def _prepare(arguments: argparse.Namespace) -> int:
     )
     split = Split(arguments.split, arguments.hold_out, arguments.validation_share, arguments.seed)
     files = find_files(arguments.inputs)
-    arguments.output.parent.mkdir(parents=True, exist_ok=True)
-    dataset, bad_files = prepare_dataset(
-        files, arguments.reference, drafter, table, split, chemistry
-    )
-    write_dataset(arguments.output, dataset)
+    references, output = arguments.reference, arguments.output
+    inputs = [*files, *references, *(arguments.calls or [])]
+    with new_files([output], inputs=inputs, force=arguments.force) as unfinished:
+        dataset, bad_files = prepare_dataset(files, references, drafter, table, split, chemistry)
+        write_dataset(unfinished[output], dataset)
     return _SOME_FILES_FAILED if bad_files else 0
 
 

@@ -53,7 +53,7 @@ class Training(_Table, frozen=True):
     steps: Count = 10_000
     batch_chunks: Annotated[int, Meta(ge=1, le=4096)] = 16
     chunk_samples: Annotated[int, Meta(ge=200, le=20_000)] = 1000
-    optimiser: Literal["muon", "adam"] = "muon"
+    optimiser: Literal["soap", "adam"] = "soap"
     learning_rate: Annotated[float, Meta(gt=0, le=1000)] = 6e-3
     #: `linear` falls to zero, and `stepped` falls tenfold at 66% and again at 83% of the steps.
     schedule: Literal["linear", "stepped"] = "linear"
@@ -67,13 +67,13 @@ class Training(_Table, frozen=True):
 class Augmentation(_Table, frozen=True):
     """Standard deviations, with signal in units of a read's own deviation."""
 
-    gain: Fraction = 0.05
-    offset: Fraction = 0.08
+    gain: Fraction = 0.09
+    offset: Fraction = 0.12
     #: Added to each sample, and to each base's level.
     sample_noise: Fraction = 0.06
     level_noise: Fraction = 0.03
     #: Of the logarithm of the time that a whole chunk takes, and that each base takes.
-    chunk_warp: Fraction = 0.1
+    chunk_warp: Fraction = 0.14
     base_warp: Fraction = 0.1
     #: The mean chance, at each well-placed base, of going on from the same k-mer in another read.
     splice_chance: Fraction = 0.1
@@ -90,8 +90,8 @@ class Serving(_Table, frozen=True):
     origin: str = ""
     segment_samples: int = 4000
     overlap_samples: int = 200
-    #: For CTC networks. One is greedy decoding.
-    beam_width: Annotated[int, Meta(ge=1, le=256)] = 5
+    #: With one, CTC decoding is greedy and CRF decoding follows the posteriors.
+    beam_width: Annotated[int, Meta(ge=1, le=64)] = 1
 
 
 STAY_SCORE = 2.0
@@ -115,15 +115,18 @@ class Config(_Table, frozen=True):
     def card(self, chemistry: str, sample_rate_hz: int) -> ModelCard:
         """The model's card, without its calibrations."""
         fields = msgspec.structs.asdict(self.model)
-        ctc = CtcDecoding(fields.pop("beam_width"))
-        network = self.network
-        crf = isinstance(network, LstmCrfConfig) and CrfDecoding(network.state_len, STAY_SCORE)
+        beam_width, network = fields.pop("beam_width"), self.network
+        decoding = (
+            CrfDecoding(network.state_len, STAY_SCORE, beam_width)
+            if isinstance(network, LstmCrfConfig)
+            else CtcDecoding(beam_width)
+        )
         return ModelCard(
             chemistry=chemistry,
             sample_rate_hz=sample_rate_hz,
             scaling=MedianScaling(),
             stride=self.stride,
-            decoding=crf or ctc,
+            decoding=decoding,
             **fields,
         )
 

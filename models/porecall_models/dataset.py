@@ -93,12 +93,9 @@ def write_dataset(path: Path, dataset: Dataset) -> None:
         name: np.concatenate([getattr(stretch, name) for stretch in stretches] or [[]])
         for name in ("signal", "bases", "dwells", "residuals")
     }
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f"{path.name}.partial")
-    with unfinished.open("wb") as file:
+    with path.open("wb") as file:
         text = np.frombuffer(msgspec.json.encode(index), np.uint8)
         np.savez(file, allow_pickle=False, index=text, **arrays)
-    unfinished.replace(path)
 
 
 def read_dataset(path: Path) -> Dataset:

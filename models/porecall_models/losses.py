@@ -20,8 +20,10 @@ Positions = NDArray[np.int32]
 
 #: At each step, the last base spelt lies within this many of the aligned one.
 REACH = 16
-#: At a chunk's two ends, it lies at most so many before it or after it. A causal network lags.
+#: At a chunk's two ends, it lies at most so many before it or after it.
 END_LAG, END_LEAD = 4, 3
+#: A causal network can call a base only once it has left the pore.
+CTC_END_LAG = 8
 #: Where the server's decoder clips scores.
 _SCORE_LIMIT = 12.0
 _BAND = 2 * REACH
@@ -160,7 +162,7 @@ def _ctc(chances: Floats, bases: Bases, positions: Positions) -> float:
     """
     steps, chunks, _ = chances.shape
     nodes = 2 * _BAND + 1
-    first, end = 2 * (REACH - END_LAG) + 1, 2 * (REACH + END_LEAD) + 3
+    first, end = 2 * (REACH - CTC_END_LAG) + 1, 2 * (REACH + END_LEAD) + 3
     # Padded so that a band's shift of one base, which is the most in a sample, stays in range.
     ahead, sums = np.zeros((steps + 1, nodes + 2)), np.empty(steps)
     total = 0.0

@@ -36,8 +36,8 @@ log = logging.getLogger(__name__)
 _VALIDATION_SAMPLES = 900_000
 _REPORT_EVERY_S = 30
 _LARGEST_GRADIENT = 2.0
-#: Guessing costs ln 4 = 1.4 a base, and an untrained network about ten.
-_HOPELESS_LOSS = 40.0
+#: A batch whose loss is this far above twice the usual has diverged. Guessing costs 1.4 a base.
+_LOSS_MARGIN = 3.0
 
 
 class Diverged(PorecallError):
@@ -57,8 +57,9 @@ class Trainer:
         torch.manual_seed(config.training.seed)
         self._network = build_network(config.network).to(device)
         self._averaged = copy.deepcopy(self._network).requires_grad_(False)
-        self._optimiser = Optimiser(self._network, config.training, self._dtype)
+        self._optimiser = Optimiser(self._network, config.training)
         self.step, self.best_identity, self._quality = 0, -1.0, Quality()
+        self._usual_loss = 0.0
 
     def start_from(self, checkpoint: Checkpoint, path: Path) -> None:
         if checkpoint.config.network != self._config.network:
@@ -91,21 +92,35 @@ class Trainer:
 
     def take_step(self) -> float:
         """Learn from one batch, and give its loss."""
-        batch = self._batches.at(self.step)
-        with torch.autocast(self._device.type, torch.bfloat16, self._dtype == torch.bfloat16):
-            scores = self._network(torch.from_numpy(batch.signal[:, None]).to(self._device))
-        loss, gradient = loss_and_gradient(scores, batch, self._card)
+        scores, loss, gradient = self._next_loss()
         self._network.zero_grad()
         scores.backward(gradient)
         size = torch.nn.utils.clip_grad_norm_(self._network.parameters(), _LARGEST_GRADIENT)
-        if not (loss < _HOPELESS_LOSS and 0 < size < math.inf):
-            raise Diverged(f"the loss diverged at step {self.step + 1:,}")
+        if not size.isfinite():
+            raise Diverged(f"the loss's gradient diverged at step {self.step + 1:,}")
+        # It only ever falls, so that a slow rise is caught too.
+        usual = self._usual_loss or loss
+        self._usual_loss = usual - 0.1 * max(usual - loss, 0)
         self._optimiser.step(self.step)
         self.step += 1
         share = 1 / min(self._config.training.average_steps, 1 + self.step / 10)
         for mean, now in zip(self._averaged.parameters(), self._network.parameters(), strict=True):
             mean.lerp_(now.detach(), share)
         return loss
+
+    def _next_loss(self) -> tuple[torch.Tensor, float, torch.Tensor]:
+        batch = self._batches.at(self.step)
+        with torch.autocast(self._device.type, torch.bfloat16, self._dtype == torch.bfloat16):
+            scores = self._network(torch.from_numpy(batch.signal[:, None]).to(self._device))
+        loss, gradient = loss_and_gradient(scores, batch, self._card)
+        if not loss < 2 * (self._usual_loss or math.inf) + _LOSS_MARGIN:
+            raise Diverged(f"the loss diverged at step {self.step + 1:,}")
+        return scores, loss, gradient
+
+    @torch.no_grad()
+    def check(self) -> None:
+        """Raise `Diverged` if the latest step has ruined the weights."""
+        self._next_loss()
 
     def validate(self) -> float | None:
         if not self._pieces:
@@ -148,38 +163,42 @@ def train(
     elif initial:
         trainer.start_from(read_checkpoint(initial), initial)
     folder.mkdir(parents=True, exist_ok=True)
-    end = min(stop_at or steps, steps)
-    losses: list[float] = []
-    saved_step, reported = trainer.step, time.monotonic()
+    end, saved_step = min(stop_at or steps, steps), trainer.step
     while trainer.step < end:
+        every = config.training.validate_every
         try:
-            losses.append(trainer.take_step())
+            _advance(trainer, config, min((trainer.step // every + 1) * every, end), end)
         except Diverged as error:
             kept = f"{folder} keeps step {saved_step:,}" if saved_step else "nothing was saved"
             raise Diverged(f"{error}, and {kept}; lower training.learning_rate") from None
-        validating = trainer.step % config.training.validate_every == 0 or trainer.step == steps
-        if validating or time.monotonic() - reported > _REPORT_EVERY_S:
-            step_s = (time.monotonic() - reported) / len(losses)
-            rate = config.training.batch_chunks * config.training.chunk_samples / step_s
-            line = (
-                f"step {trainer.step:,} of {steps:,}: loss {sum(losses) / len(losses):.4f}, "
-                f"{rate:,.0f} samples/s, {timedelta(seconds=round((end - trainer.step) * step_s))} left"
-            )
-            identity = trainer.validate() if validating else None
-            log.info(
-                "%s%s", line, "" if identity is None else f"; validation identity {identity:.2%}"
-            )
-            losses, reported = [], time.monotonic()
-        if validating or trainer.step == end:
-            best = validating and (identity is None or identity >= trainer.best_identity)
-            if best:
-                trainer.best_identity = identity or 0.0
-            # In this order, a folder with a best checkpoint can always be resumed.
-            if not saved_step:
+        if trainer.step % every == 0 or trainer.step == steps:
+            identity = trainer.validate()
+            if identity is not None:
+                log.info("step %s: validation identity %.2f%%", f"{trainer.step:,}", 100 * identity)
+            if not saved_step:  # So that a folder with a best checkpoint can always be resumed.
                 trainer.save(folder / LAST, resumable=True)
-            if best:
+            if (identity or 0.0) >= trainer.best_identity:
+                trainer.best_identity = identity or 0.0
                 trainer.save(folder / BEST, resumable=False)
-            trainer.save(folder / LAST, resumable=True)
-            saved_step = trainer.step
+        trainer.save(folder / LAST, resumable=True)
+        saved_step = trainer.step
     if trainer.step == steps:
-        log.info("finished; export it with: basecall-models export %s", folder / BEST)
+        log.info("finished; export it with: basecall-models export %s", folder)
+
+
+def _advance(trainer: Trainer, config: Config, target: int, end: int) -> None:
+    """Train up to step `target`, reporting the time left until step `end`."""
+    training = config.training
+    while trainer.step < target:
+        started, losses = time.monotonic(), list[float]()
+        while trainer.step < target and time.monotonic() - started < _REPORT_EVERY_S:
+            losses.append(trainer.take_step())
+        step_s = (time.monotonic() - started) / len(losses)
+        log.info(
+            "step %s: loss %.4f, %s samples/s, %s left",
+            f"{trainer.step:,} of {training.steps:,}",
+            sum(losses) / len(losses),
+            f"{training.batch_chunks * training.chunk_samples / step_s:,.0f}",
+            timedelta(seconds=round((end - trainer.step) * step_s)),
+        )
+    trainer.check()

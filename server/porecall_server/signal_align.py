@@ -1,7 +1,7 @@
 """Aligns a sequence to its signal: finds where each base starts, from the levels expected of it.
 
 A sample scores the log of how much better its base's level explains it than any level would. The
-signal before the first base and after the last scores nothing, so stalls and adapters may lie there.
+signal before the first base and after the last scores nothing: stalls and adapters may lie there.
 """
 
 from dataclasses import dataclass

@@ -7,6 +7,8 @@ from torch.nn import functional
 from porecall_models.config import LstmCrfConfig
 
 _FEATURES, _FEATURE_TAPS = 16, 5
+#: Scores span several units and an LSTM's output far less, so their weights must grow faster.
+_SCORE_GAIN = 4.0
 
 
 class Lstm(nn.Module):
@@ -61,5 +63,7 @@ class LstmCrf(nn.Module):
         ).tanh()
         for lstm in self.lstms:
             x = lstm(x)
-        scores: torch.Tensor = self.scores(x)
-        return scores
+        return functional.linear(x, *self.score_weights())
+
+    def score_weights(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return _SCORE_GAIN * self.scores.weight, _SCORE_GAIN * self.scores.bias
