@@ -4,11 +4,13 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import grpc
 
 from porecall import wire
+from porecall.access_file import Trust
 from porecall.address import Address
 from porecall.card import ModelCard
 from porecall.errors import ModelError, ServerError
@@ -16,6 +18,11 @@ from porecall.v1 import basecaller_pb2 as pb
 
 #: Long enough for a server that was started just before the client.
 CONNECT_S = 15
+
+NOT_LISTENING = "nothing is listening there; is basecall-server running?"
+SILENT = f"it gave no answer in {CONNECT_S} s"
+UNKNOWN_NAME = "its name is not known"
+CLOSED = "it closed the connection"
 
 _OPTIONS = (
     *wire.CHANNEL_OPTIONS,
@@ -27,10 +34,22 @@ _OPTIONS = (
 )
 
 
+class Unreachable(ServerError):
+    """Says only why, for the caller to name the server."""
+
+
+@dataclass(frozen=True)
+class Tls:
+    trust: Trust
+    access_file: Path
+
+
 class Endpoint(Protocol):
     """Where a server is. As text, it names that server for the user."""
 
+    #: Both hold for the address that `target` last gave.
     token: str
+    tls: Tls | None
 
     def target(self) -> str:
         """The address in gRPC's notation, once the server is there to be called."""
@@ -40,22 +59,10 @@ class Endpoint(Protocol):
     def close(self) -> None: ...
 
 
-@dataclass
-class RemoteServer:
-    address: Address
-    token: str = ""
+def RemoteServer(address: Address) -> Endpoint:
+    from porecall.access import remote_server
 
-    def target(self) -> str:
-        return f"dns:///{self.address}"
-
-    def restart(self) -> None:
-        """That is up to whoever runs it."""
-
-    def close(self) -> None:
-        """It is not ours to stop."""
-
-    def __str__(self) -> str:
-        return f"the server at {self.address}"
+    return remote_server(str(address), None, False)
 
 
 @dataclass(frozen=True)
@@ -89,13 +96,18 @@ class Connection:
     def catalogue(self) -> Catalogue:
         deadline_s = time.monotonic() + CONNECT_S
         while True:
-            method: Any = self._open().unary_unary(f"/{wire.SERVICE}/ListModels")
             try:
+                method: Any = self._open().unary_unary(f"/{wire.SERVICE}/ListModels")
                 response = method(b"", timeout=CONNECT_S, metadata=self._metadata())
                 return _catalogue(pb.ListModelsResponse.FromString(response))
+            except Unreachable as error:
+                cause = str(error)
             except grpc.RpcError as error:
-                if "refused" not in str(error.details()).lower() or time.monotonic() > deadline_s:
-                    raise ServerError(f"cannot use {self.endpoint}: {explain(error)}") from None
+                cause = explain(error)
+                if error.code() == grpc.StatusCode.UNAUTHENTICATED and self.endpoint.tls:
+                    cause += f" in place of {self.endpoint.tls.access_file}"
+            if cause != NOT_LISTENING or time.monotonic() > deadline_s:
+                raise ServerError(f"cannot use {self.endpoint}: {cause}")
             time.sleep(0.1)
 
     def open_stream(self, method: str, requests: Iterator[bytes]) -> Any:
@@ -117,11 +129,21 @@ class Connection:
 
     def _open(self) -> grpc.Channel:
         with self._lock:
-            self._channel = self._channel or grpc.insecure_channel(self.endpoint.target(), _OPTIONS)
+            self._channel = self._channel or _channel(self.endpoint)
             return self._channel
 
     def _metadata(self) -> tuple[tuple[str, str], ...]:
         return (("authorization", f"Bearer {self.endpoint.token}"),) if self.endpoint.token else ()
+
+
+def _channel(endpoint: Endpoint) -> grpc.Channel:
+    target = endpoint.target()
+    if not endpoint.tls:
+        return grpc.insecure_channel(target, _OPTIONS)
+    trust = endpoint.tls.trust
+    options = *_OPTIONS, ("grpc.ssl_target_name_override", trust.name)
+    credentials = grpc.ssl_channel_credentials(trust.certificates.encode())
+    return grpc.secure_channel(target, credentials, options)
 
 
 def _catalogue(response: pb.ListModelsResponse) -> Catalogue:
@@ -144,12 +166,13 @@ def explain(error: grpc.RpcError) -> str:
     if error.code() == grpc.StatusCode.UNIMPLEMENTED:
         return "it is not a porecall server, or is too old for this request"
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-        return f"it gave no answer in {CONNECT_S} s"
+        return SILENT
+    if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+        return "the token is wrong or has been revoked; get a new access file"
     for words, meaning in (
-        (("refused", "no such file"), "nothing is listening there; is basecall-server running?"),
-        (("resolv", "dns", "address lookup"), "its name is not known"),
+        (("refused", "no such file"), NOT_LISTENING),
         (("ping timeout", "keepalive"), "it stopped answering"),
-        (("socket closed", "reset by peer", "broken pipe"), "it closed the connection"),
+        (("socket closed", "reset by peer", "broken pipe"), CLOSED),
     ):
         if any(word in details.lower() for word in words):
             return meaning

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from porecall.connection import Tls
 from porecall.errors import ModelError, ServerError, UsageError
 
 #: The kernel's limit on a Unix socket's path is 104 bytes on macOS.
@@ -23,6 +24,7 @@ class PrivateServer:
         if importlib.util.find_spec("porecall_server") is None:
             raise UsageError("only the client is installed here; name a server with --server")
         self.token = secrets.token_urlsafe(32)
+        self.tls: Tls | None = None
         self._arguments = arguments
         self._child: subprocess.Popen[str] | None = None
         self._greeting = ""
