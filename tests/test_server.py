@@ -241,7 +241,8 @@ def test_a_second_server_cannot_share_a_port(server):
     ("arguments", "message"),
     [
         (["--listen", "127.0.0.1:port"], "not an address"),
-        (["--metrics", "0.0.0.0:0"], "--insecure"),
+        (["--tls", "--insecure"], "cannot go with"),
+        (["--tls-key", "key.pem"], "need --tls-cert"),
         (["--models", "nowhere"], "not a folder"),
         (["--default-model", "nothing"], "no model named 'nothing'"),
         (["--threads", "0"], "above zero"),

@@ -97,8 +97,9 @@ class Connection:
         deadline_s = time.monotonic() + CONNECT_S
         while True:
             try:
-                method: Any = self._open().unary_unary(f"/{wire.SERVICE}/ListModels")
-                response = method(b"", timeout=CONNECT_S, metadata=self._metadata())
+                channel, metadata = self._open()
+                method: Any = channel.unary_unary(f"/{wire.SERVICE}/ListModels")
+                response = method(b"", timeout=CONNECT_S, metadata=metadata)
                 return _catalogue(pb.ListModelsResponse.FromString(response))
             except Unreachable as error:
                 cause = str(error)
@@ -111,8 +112,9 @@ class Connection:
             time.sleep(0.1)
 
     def open_stream(self, method: str, requests: Iterator[bytes]) -> Any:
-        call: Any = self._open().stream_stream(f"/{wire.SERVICE}/{method}")
-        return call(requests, metadata=self._metadata())
+        channel, metadata = self._open()
+        call: Any = channel.stream_stream(f"/{wire.SERVICE}/{method}")
+        return call(requests, metadata=metadata)
 
     def reset(self, generation: int) -> None:
         """Start afresh, unless that has been done since `generation` was current."""
@@ -127,13 +129,12 @@ class Connection:
             self._channel.close()
         self.endpoint.close()
 
-    def _open(self) -> grpc.Channel:
+    def _open(self) -> tuple[grpc.Channel, list[tuple[str, str]]]:
+        """Both under one lock, so that a token never goes down a channel made for another."""
         with self._lock:
             self._channel = self._channel or _channel(self.endpoint)
-            return self._channel
-
-    def _metadata(self) -> tuple[tuple[str, str], ...]:
-        return (("authorization", f"Bearer {self.endpoint.token}"),) if self.endpoint.token else ()
+            token = self.endpoint.token
+            return self._channel, [("authorization", f"Bearer {token}")] if token else []
 
 
 def _channel(endpoint: Endpoint) -> grpc.Channel:

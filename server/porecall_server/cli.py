@@ -9,16 +9,23 @@ from typing import TYPE_CHECKING
 
 from porecall.address import Address
 from porecall.command import Parser, positive_int, run_command
-from porecall.errors import PorecallError, UsageError
+from porecall.errors import UsageError
+from porecall_server import token_cli
 
 if TYPE_CHECKING:
+    from porecall_server.auth import Tokens
+    from porecall_server.certificates import Identity
     from porecall_server.engine import Engine
 
 log = logging.getLogger(__name__)
 
 
 def parser() -> Parser:
-    parser = Parser(prog="basecall-server", description="Serve basecalling models over gRPC.")
+    parser = Parser(
+        prog="basecall-server",
+        description="Serve basecalling models over gRPC.",
+        epilog="To add, list and revoke clients' tokens, see basecall-server token --help.",
+    )
     parser.add_version()
     add = parser.add_argument
     add("--listen", default="127.0.0.1:50051", metavar="HOST:PORT", help="default: %(default)s")
@@ -46,35 +53,81 @@ def parser() -> Parser:
         metavar="N",
         help="samples accepted and not yet answered; default: 12 batches a thread",
     )
-    add("--metrics", metavar="HOST:PORT", help="serve Prometheus metrics there")
-    add(
-        "--insecure",
-        action="store_true",
-        help="allow addresses other than loopback, with no encryption and no check on clients",
-    )
+    add("--metrics", metavar="HOST:PORT", help="serve Prometheus metrics and /healthz there")
+
+    access = parser.add_argument_group("access", "Off loopback, clients need TLS and a token.")
+    add = access.add_argument
+    add("--tls", action="store_true", help="ask for both on loopback too")
+    token_cli.add_state_option(access)
+    token_cli.add_certificate_options(access)
+    add("--insecure", action="store_true", help="ask for neither, on any address")
+    add("--insecure-metrics", action="store_true", help="ask for neither, for --metrics only")
     return parser
 
 
-def main(argv: Sequence[str]) -> int:
+def main(argv: Sequence[str], engine_class: "type[Engine] | None" = None) -> int:
+    if argv and argv[0] == "token":
+        return token_cli.main(argv[1:])
     arguments = parser().parse_args(argv)
     if arguments.models and not arguments.models.is_dir():
         raise UsageError(f"--models {arguments.models} is not a folder")
-    arguments.listen = str(_allowed(arguments.listen, arguments.insecure))
+    arguments.listen = str(Address.parse(arguments.listen))
+    calls_closed, metrics_closed = closed_ports(arguments)
+    limit_blas_threads()
+    from porecall_server.auth import Tokens
+    from porecall_server.monitor import serve_metrics
+    from porecall_server.state import State
+
+    tls = tokens = None
+    if calls_closed or metrics_closed:
+        state = State(arguments.state)
+        tls, tokens = state.prepare(*token_cli.site_certificate(arguments)), Tokens(state.tokens)
+        log.info("tokens from %s", state.folder)
     if arguments.metrics:
-        _serve_metrics(_allowed(arguments.metrics, arguments.insecure))
-    start(arguments, lambda address: log.info("listening on %s", address))
+        address = Address.parse(arguments.metrics)
+        if metrics_closed and tls:
+            serve_metrics(address, tls.context, tokens)
+        else:
+            serve_metrics(address)
+    if not calls_closed:
+        tls = tokens = None
+    terms = "with TLS and tokens" if tls else "without TLS or tokens"
+    start(
+        arguments,
+        lambda address: log.info("listening on %s %s", address, terms),
+        tokens=tokens,
+        engine_class=engine_class,
+        tls=tls,
+    )
     return 0
+
+
+def closed_ports(arguments: argparse.Namespace) -> tuple[bool, bool]:
+    """Whether calls, and whether metrics, need TLS and a token."""
+    asked = any(token_cli.site_certificate(arguments)) or arguments.tls
+    if asked and arguments.insecure:
+        raise UsageError("--insecure cannot go with --tls or --tls-cert")
+    calls_exposed = not Address.parse(arguments.listen).is_loopback
+    metrics_exposed = bool(arguments.metrics) and not Address.parse(arguments.metrics).is_loopback
+    if arguments.insecure:
+        return False, False
+    return asked or calls_exposed, metrics_exposed and not arguments.insecure_metrics
+
+
+def limit_blas_threads() -> None:
+    """Call it before NumPy loads. Each worker has a core, so more could only get in the way."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def start(
     arguments: argparse.Namespace,
     on_ready: Callable[[str], None],
     model_files: tuple[Path, ...] = (),
-    token: str = "",
+    tokens: "Tokens | None" = None,
     engine_class: "type[Engine] | None" = None,
+    tls: "Identity | None" = None,
 ) -> None:
-    # Each worker has a core of its own, so BLAS's threads could only get in the way.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    limit_blas_threads()
     import asyncio
 
     from porecall.wire import Route
@@ -97,29 +150,10 @@ def start(
         default_models=defaults,
         max_streams=arguments.max_streams,
         queue_samples=arguments.queue_samples,
-        token=token,
+        tokens=tokens,
+        tls=tls,
     )
     asyncio.run(serve(engine, settings, on_ready))
-
-
-def _allowed(text: str, insecure: bool) -> Address:
-    address = Address.parse(text)
-    if not (address.is_loopback or insecure):
-        raise UsageError(
-            f"{address} can be reached from other machines, with no encryption and no check on "
-            "clients; add --insecure if the network is trusted"
-        )
-    return address
-
-
-def _serve_metrics(address: Address) -> None:
-    from prometheus_client import start_http_server
-
-    try:
-        server, _ = start_http_server(address.port, address.host)
-    except OSError as error:
-        raise PorecallError(f"cannot serve metrics on {address}: {error.strerror}") from None
-    log.info("metrics on http://%s/metrics", Address(address.host, server.server_port))
 
 
 def run() -> None:

@@ -17,6 +17,7 @@ class Account:
     """What the server owes one stream."""
 
     def __init__(self) -> None:
+        self.name = metrics.CLIENT.get()
         #: Queued, running, or answered and not yet sent.
         self.owed_samples = 0
         #: Each reply's id, its answer, and the samples that sending it settles.
@@ -71,13 +72,11 @@ class Dispatcher:
         def finish(done: asyncio.Future[list[Any]]) -> None:
             self._idle_workers += 1
             self.dispatch()
-            samples = bases = 0
             for job, answer in zip(jobs, done.result(), strict=True):
                 job.client.reply(job.number, answer, job.samples)
                 if not isinstance(answer, Fault):
-                    samples, bases = samples + len(job.item.signal), bases + len(answer.bases)
-            metrics.SAMPLES.labels(name).inc(samples)
-            metrics.BASES.labels(name).inc(bases)
+                    metrics.SAMPLES.labels(name, job.client.name).inc(len(job.item.signal))
+                    metrics.BASES.labels(name, job.client.name).inc(len(answer.bases))
 
         self._idle_workers -= 1
         items = [job.item for job in jobs]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from porecall.command import run_command
 from porecall.errors import UsageError
-from porecall_server.cli import parser, start
+from porecall_server.cli import limit_blas_threads, parser, start
 
 
 def _exit_with_parent(folder: str) -> None:
@@ -33,10 +33,14 @@ def main(argv: Sequence[str]) -> int:
         return 0
     given = json.loads(line)
     threading.Thread(target=_exit_with_parent, args=[given["folder"]], daemon=True).start()
+    limit_blas_threads()
+    from porecall_server.auth import Tokens
+
     model_files = tuple(map(Path, given["model_files"]))
     try:
         arguments = parser().parse_args(argv)
-        start(arguments, lambda address: _greet(address=address), model_files, given["token"])
+        tokens = Tokens.only(given["token"])
+        start(arguments, lambda address: _greet(address=address), model_files, tokens)
     except UsageError as error:
         _greet(mistake=str(error))
     return 0

@@ -5,6 +5,7 @@ import logging
 import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -12,9 +13,13 @@ from grpc_reflection.v1alpha import reflection
 
 from porecall import wire
 from porecall.errors import PorecallError
-from porecall_server.auth import TokenCheck
+from porecall_server import metrics
+from porecall_server.auth import TokenCheck, Tokens
 from porecall_server.engine import Engine
 from porecall_server.service import Limits, Service
+
+if TYPE_CHECKING:
+    from porecall_server.certificates import Identity
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +44,9 @@ class Settings:
     default_models: Sequence[str] = ()
     max_streams: int = 256
     queue_samples: int | None = None
-    #: If it is set, every call must bear it.
-    token: str = ""
+    #: With these, every call but a health check must bear one.
+    tokens: Tokens | None = None
+    tls: "Identity | None" = None
 
 
 async def serve(engine: Engine, settings: Settings, on_ready: Callable[[str], None]) -> None:
@@ -49,7 +55,7 @@ async def serve(engine: Engine, settings: Settings, on_ready: Callable[[str], No
     window = 3 * settings.workers * engine.batch_segments * _USUAL_SEGMENT_SAMPLES
     limits = Limits(settings.max_streams, settings.queue_samples or 4 * window, window)
     service = Service(engine, settings.workers, limits, settings.default_models)
-    guards = [TokenCheck(settings.token)] if settings.token else []
+    guards = [TokenCheck(settings.tokens)] if settings.tokens else []
     server = grpc.aio.server(handlers=[service.handler()], interceptors=guards, options=_OPTIONS)
     checker = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checker, server)
@@ -57,7 +63,11 @@ async def serve(engine: Engine, settings: Settings, on_ready: Callable[[str], No
     services = wire.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME
     reflection.enable_server_reflection(services, server)
     try:
-        port = server.add_insecure_port(settings.listen)
+        if settings.tls:
+            credentials = grpc.ssl_server_credentials([(settings.tls.key, settings.tls.chain)])
+            port = server.add_secure_port(settings.listen, credentials)
+        else:
+            port = server.add_insecure_port(settings.listen)
     except RuntimeError:
         raise PorecallError(
             f"cannot listen on {settings.listen}: it is in use, or is not this machine's address"
@@ -67,11 +77,13 @@ async def serve(engine: Engine, settings: Settings, on_ready: Callable[[str], No
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
     await server.start()
+    metrics.SERVING.set()
     host, _, wanted = settings.listen.rpartition(":")
     on_ready(f"{host}:{port}" if wanted == "0" else settings.listen)
     await stopping.wait()
 
     log.info("stopping: answering the work already accepted")
+    metrics.SERVING.clear()
     await checker.enter_graceful_shutdown()
     await service.drain(DRAIN_S)
     await server.stop(grace=1)

@@ -49,7 +49,6 @@ class Service:
         self._readers: dict[Account, asyncio.Task[None]] = {}
         self._draining = False
         self._instance = secrets.token_hex(8)
-        metrics.CLIENTS.set_function(lambda: len(self._readers))
 
     def handler(self) -> grpc.GenericRpcHandler:
         """Messages cross as bytes, so that one that cannot be parsed gets a clear refusal."""
@@ -103,6 +102,7 @@ class Service:
         account = Account()
         reader = self._readers[account] = asyncio.create_task(self._read(rpc, context, account))
         reader.add_done_callback(lambda _: account.has_replies.set())
+        metrics.CLIENTS.labels(account.name).inc()
         try:
             await context.send_initial_metadata(((wire.INSTANCE_KEY, self._instance),))
             while account.owed_samples or not reader.done():
@@ -120,6 +120,7 @@ class Service:
             reader.cancel()
             del self._readers[account]
             self._dispatcher.scheduler.remove(account)
+            metrics.CLIENTS.labels(account.name).dec()
 
     async def _write(self, rpc: Rpc[Any, Any], context: Context, account: Account) -> None:
         replies, samples = [], 0
