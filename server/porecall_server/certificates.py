@@ -1,5 +1,6 @@
 """The certificate that a server presents: one of its own making, or the site's."""
 
+import re
 import ssl
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -55,8 +56,8 @@ def load(
         raise UsageError(f"{key_file} is not the key of the first certificate in {chain_file}")
     if not (names := _names(chain[0])):
         raise UsageError(f"the certificate in {chain_file} has no subjectAltName")
-    roots = _certificates(ca_file) if ca_file else chain[-1:]
-    trust = Trust(name if name in names else names[0], _pem(roots).decode())
+    roots = _roots(ca_file) if ca_file else _pem(chain[-1:])
+    trust = Trust(name if name in names else names[0], roots.decode())
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(chain_file, key_file)
@@ -73,6 +74,14 @@ def _certificates(path: Path) -> list[x509.Certificate]:
         return x509.load_pem_x509_certificates(path.read_bytes())
     except ValueError:
         raise UsageError(f"{path} holds no whole certificate in PEM format") from None
+
+
+def _roots(path: Path) -> bytes:
+    """Unparsed, since `cryptography` objects to some old roots in the public bundle."""
+    block = rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----"
+    if not (roots := re.findall(block, path.read_bytes())):
+        raise UsageError(f"{path} holds no whole certificate in PEM format")
+    return b"\n".join([*roots, b""]).replace(b"\r", b"")
 
 
 def _key(path: Path) -> rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey:
