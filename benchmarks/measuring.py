@@ -21,6 +21,12 @@ from signal_files import write_blow5, write_pod5
 __all__ = ["BIN", "Server", "write_blow5", "write_pod5"]
 
 
+def stand_in(*arguments, **options):
+    """Start a server whose engine costs next to nothing."""
+    program = sys.executable, Path(__file__).with_name("stand_in.py")
+    return Server(*arguments, program=program, **options)
+
+
 @dataclass
 class Measured:
     seconds: float

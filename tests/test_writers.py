@@ -6,7 +6,6 @@ import pty
 import re
 import subprocess
 import sys
-import zlib
 from dataclasses import replace
 
 import msgspec
@@ -278,8 +277,7 @@ def test_text_from_files_never_breaks_a_header_record_or_table(tmp_path_factory,
         ("old.bam/calls.bam", {}, "Not a directory"),
         ("/proc/calls.bam", {}, "cannot write"),
         ("x" * 250 + ".bam", {}, "too long"),
-        (".", {"force": True}, "is a folder"),
-        ("new/", {}, "is a folder"),
+        ("calls.bam", {"summary": "."}, "is a folder"),
         ("", {}, "is empty"),
     ],
 )
@@ -296,14 +294,16 @@ def test_wrong_outputs_are_refused_before_any_work(tmp_path, monkeypatch, path, 
 
 
 def stop_early(options, committed, uncommitted=()):
-    with pytest.raises(KeyboardInterrupt), open_output(options, HEADER) as output:  # noqa: PT012
+    states = []
+    opened = open_output(options, HEADER, record=states.append)
+    with pytest.raises(KeyboardInterrupt), opened as output:  # noqa: PT012
         for outcome in committed:
             output.write(outcome)
-        lengths = output.commit() if committed else {}
+            output.commit()
         for outcome in uncommitted:
             output.write(outcome)
         raise KeyboardInterrupt
-    return lengths
+    return states
 
 
 def test_force_replaces_a_file_only_with_a_finished_one(tmp_path):
@@ -318,17 +318,15 @@ def test_force_replaces_a_file_only_with_a_finished_one(tmp_path):
 def test_an_unfinished_file_stands_at_its_last_commit_and_can_be_extended(tmp_path, name):
     outcomes = called_outcomes([50, 90_000, 300_000])
     path, summary = tmp_path / name, tmp_path / "s.txt"
-    lengths = stop_early(OutputOptions(path, summary=summary), outcomes[:2], outcomes[2:])
-    assert {str(file): file.stat().st_size for file in tmp_path.iterdir()} == {
-        f"{final}.partial": length for final, length in lengths.items()
+    options = OutputOptions(path, summary=summary)
+    states = stop_early(options, outcomes[:2], outcomes[2:])
+    assert {file.name: file.stat().st_size for file in tmp_path.iterdir()} == {
+        f"{name}.partial": states[-1].extents["calls"].length,
+        "s.txt.partial": states[-1].extents["summary"].length,
     }
     assert len(rows(tmp_path / "s.txt.partial")) == 2
-    prefix = (tmp_path / f"{name}.partial").read_bytes()
-
-    with open_output(OutputOptions(path), HEADER) as output:
-        start = output.commit()[str(path)]
+    with open_output(options, HEADER, states) as output:
         output.write(outcomes[2])
-    path.write_bytes(prefix + path.read_bytes()[start:])
     assert [record[0] for record in load(path)] == [outcome.read.read_id for outcome in outcomes]
 
 
@@ -388,8 +386,8 @@ def test_stdout_is_bam_in_a_file_uncompressed_bam_in_a_pipe_and_sam_on_a_termina
     assert len(load(tmp_path / "a.bam")) == 2
     piped = client("write_all(outcomes, '-')").stdout
     plain = gzip.decompress((tmp_path / "a.bam").read_bytes())
-    assert plain in piped
-    assert zlib.decompress(piped, 31) == plain
+    assert plain[-100:] in piped
+    assert gzip.decompress(piped) == plain
 
     screen, terminal = pty.openpty()
     client("write_all(outcomes, '-')", stdout=terminal)

@@ -10,20 +10,23 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
-from porecall.address import Address
+from porecall.access import remote_server
 from porecall.card import ModelCard
 from porecall.choice import ModelChoice
-from porecall.connection import Catalogue, Connection, Endpoint, RemoteServer
+from porecall.connection import Catalogue, Connection, Endpoint
 from porecall.embedded import PrivateServer
 from porecall.errors import UsageError
-from porecall.job import FileJob, Progress
+from porecall.job import FileJob, Progress, Round
+from porecall.journal import Start
 from porecall.pipeline import Choose, call_reads
 from porecall.readers import find_files, read_file
 from porecall.reads import Outcome, Read
+from porecall.resuming import open_job
 from porecall.stream import RETRY_S, Stream
 from porecall.totals import Totals
+from porecall.watch import Watch
 from porecall.wire import BasecallRpc
-from porecall.writers import OutputOptions, check_output
+from porecall.writers.options import OutputOptions, plan
 
 Inputs = str | Path | Iterable[str | Path]
 
@@ -35,8 +38,8 @@ class Basecaller:
     """Calls reads on the server at `server`, or else on a private one that lives until `close`.
 
     `model` is a name, a shorthand such as "hac", or, for a private server, a path. Without it,
-    each run's metadata chooses. `threads` and `batchsize` set up a private server. A lost server
-    is tried again for `retry_s` seconds. Several threads may use one `Basecaller` at once.
+    each run's metadata chooses. The other arguments are those of `basecall-client`, with `retry_s`
+    for --retry-for. Several threads may use one `Basecaller` at once.
     """
 
     def __init__(
@@ -44,6 +47,8 @@ class Basecaller:
         model: str | Path | None = None,
         *,
         server: str | None = None,
+        access: str | Path | None = None,
+        insecure: bool = False,
         threads: int | None = None,
         batchsize: int | None = None,
         ignore_chemistry: bool = False,
@@ -61,7 +66,7 @@ class Basecaller:
                 f"a server cannot use the path {path}; import the model there, and name it"
             )
         else:
-            endpoint = RemoteServer(Address.parse(server))
+            endpoint = remote_server(server, access, insecure)
         self._path = path
         self._connection = Connection(endpoint)
         self.close = weakref.finalize(self, self._connection.close)
@@ -90,15 +95,26 @@ class Basecaller:
         emit: Literal["sam", "fastq"] | None = None,
         fastq_tags: bool = False,
         force: bool = False,
+        watch: bool = False,
+        idle_s: float | None = None,
         progress: Progress | None = None,
     ) -> Totals:
         """Do what `basecall-client` does. Look at the totals for failed reads and files."""
+        paths = [Path(name) for name in _listed(inputs)]
+        rounds = Watch(paths, idle_s) if watch else [Round(find_files(paths))]
         options = OutputOptions(output, summary, emit_moves, force, emit, fastq_tags)
-        files = find_files(_listed(inputs))
-        check_output(options)
-        job = FileJob(files)
-        command_line = shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]])
-        return job.run(self._choice, self._call, options, command_line, progress)
+        settings = {
+            "input": [str(path.resolve()) for path in paths],
+            "--model": str(self._path.resolve() if self._path else self._model or ""),
+            "--ignore-chemistry": self._ignore_chemistry,
+            "--summary": summary and str(Path(summary).resolve()),
+            "--emit-moves": emit_moves,
+            "--fastq-tags": fastq_tags,
+            "the format": (chosen := plan(options)).format,
+        }
+        start = Start(settings, shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]))
+        with open_job(chosen, start, lambda: self._catalogue) as past:
+            return FileJob(past, self._new_choice(), self._call, progress).run(rounds, options)
 
     @cached_property
     def _catalogue(self) -> Catalogue:
@@ -106,6 +122,9 @@ class Basecaller:
 
     @cached_property
     def _choice(self) -> ModelChoice:
+        return self._new_choice()
+
+    def _new_choice(self) -> ModelChoice:
         wanted = None if self._model is None else str(self._model)
         if self._path:  # The private server has made that model its default.
             wanted = next(offer.card.name for offer in self._catalogue.offers if offer.is_default)

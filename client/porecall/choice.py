@@ -26,10 +26,18 @@ class ModelChoice:
         self._wanted = wanted
         self._ignore_chemistry = ignore_chemistry
         self._candidates = _named(catalogue, wanted) if wanted else catalogue.offers
+        self._offers = {offer.card.name: offer for offer in catalogue.offers}
         self._announced: set[str] = set()
         if not wanted:
             for fault in catalogue.faults.values():
                 log.warning("%s", fault)
+
+    def keep(self, name: str) -> Offer:
+        """Go on with a model that a job chose earlier, whatever has been added since."""
+        offer = self._offers[name]
+        others = (o for o in self._candidates if o.card.chemistry != offer.card.chemistry)
+        self._candidates = [offer, *others]
+        return offer
 
     def for_run(self, run: Run) -> Offer:
         offer = self._choose(run)

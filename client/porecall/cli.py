@@ -17,28 +17,37 @@ def parser() -> Parser:
     parser = Parser(
         prog="basecall-client",
         description="Basecall nanopore signal: POD5, FAST5, SLOW5 or BLOW5.",
-        epilog="Exit status: 0 all input handled; 1 stopped early; 2 wrong usage, or no model "
-        "fits; 3 finished, but some files or reads failed.",
+        epilog="Exit status: 0 all input handled; 1 stopped early, and the same command resumes; "
+        "2 wrong usage, or no model fits; 3 finished, but some files or reads failed.",
     )
     parser.add_version()
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files, or folders to search")
 
-    output = parser.add_argument_group("output")
-    add = output.add_argument
+    add = parser.add_argument
+    add("--watch", action="store_true", help="follow a run, or a folder of runs, as it is written")
+    add(
+        "--idle-timeout",
+        type=positive_int,
+        metavar="SECONDS",
+        help="end a watch when nothing has changed for so long; default: 3 hours for one run, "
+        "and never for a folder of runs",
+    )
+
+    add = parser.add_argument_group("output").add_argument
     add(
         "-o",
         "--output",
         required=True,
         metavar="OUT",
-        help="a name in .bam, .sam, .fastq, .fastq.gz or .fasta, or - for standard output",
+        help="a name in .bam, .sam, .fastq, .fastq.gz or .fasta; a folder/; or - for stdout",
     )
     add("--summary", metavar="FILE", help="write a sequencing summary, with a row for every read")
     add("--emit-moves", action="store_true", help="add the move table, as the mv tag")
-    add("--emit-sam", dest="emit", action="store_const", const="sam", help="with -o -, write SAM")
+    add("--emit-sam", dest="emit", action="store_const", const="sam", help="SAM, for - or a folder")
     add("--emit-fastq", dest="emit", action="store_const", const="fastq", help="likewise FASTQ")
     add("--fastq-tags", action="store_true", help="SAM tags in FASTQ headers, for minimap2 -y")
     add("--no-trim", action="store_true", help="keep adapters and barcodes, as is always done")
-    add("--force", action="store_true", help="replace output that exists")
+    add("--force", action="store_true", help="replace output that is finished, or of another job")
 
     add = parser.add_argument_group("model").add_argument
     add(
@@ -51,6 +60,12 @@ def parser() -> Parser:
 
     add = parser.add_argument_group("server").add_argument
     add("--server", metavar="HOST:PORT", help="default: start a private server on this machine")
+    add(
+        "--access",
+        metavar="FILE",
+        help="the server's access file; default: $PORECALL_ACCESS, or your own",
+    )
+    add("--insecure", action="store_true", help="talk to another machine without TLS or a token")
     add(
         "--threads",
         type=positive_int,
@@ -74,21 +89,25 @@ def main(argv: Sequence[str]) -> int:
     arguments = parser().parse_intermixed_args(argv)
     if arguments.ignore_chemistry and not arguments.model:
         raise UsageError("--ignore-chemistry needs --model")
+    if arguments.idle_timeout and not arguments.watch:
+        raise UsageError("--idle-timeout needs --watch")
     if arguments.server and (arguments.threads or arguments.batchsize or arguments.device):
         log.warning("--threads, --batchsize and --device have no effect with --server")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from porecall.api import Basecaller
-    from porecall.progress import rate, show_progress
+    from porecall.progress import show_progress
 
     caller = Basecaller(
         arguments.model,
         server=arguments.server,
+        access=arguments.access,
+        insecure=arguments.insecure,
         threads=arguments.threads,
         batchsize=arguments.batchsize,
         ignore_chemistry=arguments.ignore_chemistry,
         retry_s=arguments.retry_for,
     )
-    with caller, show_progress() as progress:
+    with caller, show_progress(start_s) as progress:
         totals = caller.call_files(
             arguments.inputs,
             arguments.output,
@@ -97,14 +116,12 @@ def main(argv: Sequence[str]) -> int:
             emit=arguments.emit,
             fastq_tags=arguments.fastq_tags,
             force=arguments.force,
+            watch=arguments.watch,
+            idle_s=arguments.idle_timeout,
             progress=progress,
         )
-    seconds = time.monotonic() - start_s
     for line in totals.lines():
         log.info("%s", line)
-    log.info(
-        "%s samples in %.1f s: %s", f"{totals.samples:,}", seconds, rate(totals.samples, seconds)
-    )
     return 0 if totals.ok else _SOME_FAILED
 
 

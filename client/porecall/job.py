@@ -1,18 +1,25 @@
-"""One job on files: survey them, choose their models, call their reads and write the output."""
+"""One job on files: choose their models, call the reads that are still owed, and commit."""
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from porecall.card import ModelCard
 from porecall.choice import ModelChoice, NoModel
 from porecall.connection import Offer
-from porecall.errors import BadFileError
+from porecall.errors import BadFileError, ServerError
+from porecall.journal import Commit, Group
+from porecall.ledger import DUPLICATE
 from porecall.pipeline import Choose
 from porecall.readers import read_file, survey
-from porecall.reads import Outcome, Read, Run, State
+from porecall.reads import Outcome, Read, Run
+from porecall.resuming import Past
 from porecall.totals import Totals
-from porecall.writers import Header, OutputOptions, open_output
+from porecall.writers import Header, Output, OutputOptions, open_output
+from porecall.writers.recovery import OutputState
 
 log = logging.getLogger(__name__)
 
@@ -20,81 +27,151 @@ _COMMIT_S = 1.0
 #: Failed reads past this many are named only in the summary.
 _MAX_LOGGED_READS = 20
 
-#: Is told the totals so far, and how many reads there are in all, if that is known.
+#: Is told the totals since this start, and how many reads to expect, if that is known.
 Progress = Callable[[Totals, int | None], None]
+Call = Callable[[Iterable[Read], Choose], Iterator[Outcome]]
+
+
+@dataclass(frozen=True)
+class Round:
+    """Files to call now. A job has one round, or as many as a watch brings."""
+
+    files: Sequence[Path]
+    #: Whether these are all of the input, so that any other file has gone.
+    is_everything: bool = True
+
+
+@dataclass(frozen=True)
+class _End:
+    path: str
+    fault: str
 
 
 class FileJob:
-    def __init__(self, files: Sequence[Path]) -> None:
-        self.totals = Totals()
-        self._files: list[Path] = []
-        self._runs: dict[Run, None] = {}
+    def __init__(
+        self, past: Past, choice: ModelChoice, call: Call, progress: Progress | None
+    ) -> None:
+        self._past, self._ledger = past, past.ledger
+        self._choice, self._call, self._progress = choice, call, progress
+        known = {group.run: choice.keep(group.model) for group in past.groups}
+        self._header = Header(tuple((r, o.card) for r, o in known.items()), past.start.command_line)
+        self._models: dict[Run, Offer | str] = dict(known)
+        self._new_groups: list[Group] = []
+        self._recorded = past.states[-1] if past.states else OutputState()
+        self._retry_failures = self._recorded.finished
+        self._recent = Totals()
         self._expected_reads: int | None = 0
+        #: For each read being called, its file; and among those, where each file ends.
+        self._sources: deque[str | _End] = deque()
+
+    def run(self, rounds: Iterable[Round], options: OutputOptions) -> Totals:
+        with open_output(options, self._header, self._past.states, self._record) as output:
+            if self._past.states and not output.untouched:
+                log.info("resuming after %s reads", f"{self._ledger.totals().reads:,}")
+            for each in rounds:
+                self._run_round(each, output)
+            if output.untouched:
+                log.info("%s is finished already, and there is nothing new", options.path)
+        return self._ledger.totals()
+
+    def _run_round(self, this: Round, output: Output) -> None:
+        files = [path.absolute() for path in this.files]
+        for message in self._ledger.settle_absent(files) if this.is_everything else ():
+            log.error("%s", message)
+        skips, runs = self._survey(files)
+        output.add_groups(self._choose(runs, must_fit=this.is_everything))
+        if skips and not output.untouched:
+            output.open()
+            output.commit()
+        committed_s = time.monotonic()
+        changed = "its file changed while it was being called"
+        try:
+            for outcome in self._call(self._reads(skips), lambda r: self._models.get(r, changed)):
+                self._deliver(outcome, output)
+                if time.monotonic() - committed_s >= _COMMIT_S or output.is_crowded:
+                    output.commit()
+                    committed_s = time.monotonic()
+        except ServerError:
+            output.commit()
+            raise
+        if not this.is_everything:
+            output.commit(finish_parts=True)
+
+    def _survey(self, files: Iterable[Path]) -> tuple[dict[Path, int], dict[Run, None]]:
+        """Find the files with work left, how many reads to skip in each, and their runs."""
+        skips: dict[Path, int] = {}
+        runs: dict[Run, None] = {}
         for path in files:
+            if (skip := self._ledger.begin(path, self._retry_failures)) is None:
+                continue
             try:
                 found = survey(path)
             except BadFileError as error:
-                self._note_bad_file(error)
+                log.error("%s", error)
+                self._ledger.end(str(path), str(error))
                 continue
-            self._files.append(path)
-            self._runs |= dict.fromkeys(found.runs)
-            if self._expected_reads is not None:
-                self._expected_reads = (
-                    None if found.reads is None else self._expected_reads + found.reads
-                )
+            skips[path] = skip
+            runs |= dict.fromkeys(found.runs)
+            if self._expected_reads is None or found.reads is None:
+                self._expected_reads = None
+            else:
+                self._expected_reads += found.reads - skip
+        return skips, runs
 
-    def run(
-        self,
-        choice: ModelChoice,
-        call: Callable[[Iterable[Read], Choose], Iterator[Outcome]],
-        options: OutputOptions,
-        command_line: str,
-        progress: Progress | None,
-    ) -> Totals:
-        models = self._choose(choice)
-        groups = tuple((run, m.card) for run, m in models.items() if isinstance(m, Offer))
-        changed = "its file changed while it was being called"
-        with open_output(options, Header(groups, command_line)) as output:
-            committed_s = time.monotonic()
-            for outcome in call(self._reads(), lambda run: models.get(run, changed)):
-                output.write(outcome)
-                self._count(outcome)
-                if progress:
-                    progress(self.totals, self._expected_reads)
-                if time.monotonic() - committed_s >= _COMMIT_S:
-                    output.commit()
-                    committed_s = time.monotonic()
-        return self.totals
-
-    def _choose(self, choice: ModelChoice) -> dict[Run, Offer | str]:
-        models: dict[Run, Offer | str] = {}
-        for run in self._runs:
+    def _choose(self, runs: Iterable[Run], must_fit: bool) -> list[tuple[Run, ModelCard]]:
+        """Give the new read groups."""
+        groups, refusals = [], {}
+        for run in runs:
+            if run in self._models:
+                continue
             try:
-                models[run] = choice.for_run(run)
+                self._models[run] = offer = self._choice.for_run(run)
             except NoModel as error:
-                models[run] = str(error)
-        refusals = [model for model in models.values() if isinstance(model, str)]
-        if refusals and len(refusals) == len(models):
-            raise NoModel(refusals[0])
-        for refusal in dict.fromkeys(refusals):
+                self._models[run], refusals[str(error)] = str(error), error
+            else:
+                groups.append((run, offer.card))
+                self._new_groups.append(Group(run, offer.card.name, offer.fingerprint))
+        for refusal in refusals.values():
+            if must_fit and not any(isinstance(model, Offer) for model in self._models.values()):
+                raise refusal
             log.warning("some reads will fail: %s", refusal)
-        return models
+        return groups
 
-    def _reads(self) -> Iterator[Read]:
-        for path in self._files:
+    def _reads(self, skips: dict[Path, int]) -> Iterator[Read]:
+        for path, skip in skips.items():
+            name, fault = str(path), ""
             try:
-                yield from read_file(path)
+                for read in read_file(path, skip):
+                    self._sources.append(name)
+                    # A fault keeps it from being called. The ledger says what becomes of it.
+                    is_settled = self._ledger.is_settled(read.read_id)
+                    yield replace(read, fault=DUPLICATE) if is_settled else read
             except BadFileError as error:
-                self._note_bad_file(error)
+                log.error("%s", fault := str(error))
+            self._sources.append(_End(name, fault))
+            self._end_files()
 
-    def _note_bad_file(self, error: BadFileError) -> None:
-        log.error("%s", error)
-        self.totals.bad_files.append(str(error))
+    def _end_files(self) -> None:
+        while self._sources and isinstance(end := self._sources[0], _End):
+            self._sources.popleft()
+            self._ledger.end(end.path, end.fault)
 
-    def _count(self, outcome: Outcome) -> None:
-        self.totals.add(outcome)
-        for record in outcome.records:
-            if record.state is State.FAILED and self.totals.failed.total() <= _MAX_LOGGED_READS:
+    def _deliver(self, outcome: Outcome, output: Output) -> None:
+        news = self._ledger.enter(str(self._sources.popleft()), outcome)
+        self._end_files()
+        self._recent.add(news or outcome)
+        if news:
+            output.write(news)
+            if news.has_failed and self._recent.failed.total() <= _MAX_LOGGED_READS:
+                read = news.read
                 log.warning(
-                    "read %r in %s: %s", record.read_id, outcome.read.file_name, record.reason
+                    "read %r in %s: %s", read.read_id, read.file_name, news.records[0].reason
                 )
+        if self._progress:
+            self._progress(self._recent, self._expected_reads)
+
+    def _record(self, state: OutputState) -> None:
+        entries, groups, self._new_groups = self._ledger.take_entries(), self._new_groups, []
+        if self._past.journal and (entries.files or groups or state != self._recorded):
+            self._past.journal.append(Commit(state, groups, entries))
+        self._recorded = state

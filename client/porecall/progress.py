@@ -4,34 +4,46 @@ import logging
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 from porecall.job import Progress
 from porecall.totals import Totals
+
+if TYPE_CHECKING:
+    import rich.progress
 
 log = logging.getLogger(__name__)
 
 _LOG_EVERY_S = 60
 
 
-def rate(samples: int, seconds: float) -> str:
-    return f"{samples / max(seconds, 1e-3):,.0f} samples/s"
-
-
 @contextmanager
-def show_progress() -> Iterator[Progress]:
-    start_s = logged_s = time.monotonic()
+def show_progress(start_s: float) -> Iterator[Progress]:
+    """`start_s` is when the command began, on the monotonic clock."""
+    logged_s, latest = start_s, Totals()
 
-    def log_line(totals: Totals, expected: int | None) -> None:
-        nonlocal logged_s
-        if (now_s := time.monotonic()) - logged_s >= _LOG_EVERY_S:
-            logged_s, of = now_s, f" of {expected:,}" if expected else ""
-            log.info("%s reads, %s", f"{totals.reads:,}{of}", rate(totals.samples, now_s - start_s))
+    def rate() -> str:
+        return f"{latest.samples / (time.monotonic() - start_s):,.0f} samples/s"
 
-    if not sys.stderr.isatty():
-        yield log_line
-        return
+    def show(totals: Totals, expected: int | None) -> None:
+        nonlocal logged_s, latest
+        latest = totals
+        if bar:
+            bar.update(bar.task_ids[0], completed=totals.reads, total=expected, description=rate())
+        elif time.monotonic() - logged_s >= _LOG_EVERY_S:
+            logged_s, of = time.monotonic(), f" of {expected:,}" if expected else ""
+            log.info("%s reads, %s", f"{totals.reads:,}{of}", rate())
 
+    with _bar() if sys.stderr.isatty() else nullcontext() as bar:
+        yield show
+    if latest.samples:
+        log.info(
+            "%s samples in %.1f s: %s", f"{latest.samples:,}", time.monotonic() - start_s, rate()
+        )
+
+
+def _bar() -> "rich.progress.Progress":
     from rich import progress
     from rich.console import Console
 
@@ -45,11 +57,5 @@ def show_progress() -> Iterator[Progress]:
         transient=True,
         redirect_stdout=False,
     )
-    task = bar.add_task("starting", total=None)
-
-    def move_bar(totals: Totals, expected: int | None) -> None:
-        speed = rate(totals.samples, time.monotonic() - start_s)
-        bar.update(task, completed=totals.reads, total=expected, description=speed)
-
-    with bar:
-        yield move_bar
+    bar.add_task("starting", total=None)
+    return bar

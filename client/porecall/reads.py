@@ -31,6 +31,8 @@ class Run:
     system_name: str = ""
     protocol_start: datetime = EPOCH
     acquisition_start: datetime = EPOCH
+    #: The flow cell's place on the sequencer, such as X1.
+    position: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +126,10 @@ class Outcome:
 
     read: Read
     records: tuple[Record, ...]
+
+    @property
+    def has_failed(self) -> bool:
+        return all(record.state is State.FAILED for record in self.records)
 
     @property
     def calls(self) -> list[Call]:

@@ -1,6 +1,7 @@
 """Accounts for every read and file of a job."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from porecall.reads import Outcome, State
@@ -11,7 +12,7 @@ _MAX_REASONS = 50
 
 @dataclass
 class Totals:
-    #: Reads and samples taken from the input, and records and bases written.
+    #: Reads taken from the input, the samples of those that did not fail, and what was written.
     reads: int = 0
     samples: int = 0
     written: int = 0
@@ -29,15 +30,33 @@ class Totals:
 
     def add(self, outcome: Outcome) -> None:
         self.reads += 1
-        self.samples += outcome.read.signal.size
+        self.samples += 0 if outcome.has_failed else outcome.read.signal.size
         for record in outcome.records:
             if record.state is State.WRITTEN and record.call:
                 self.written += 1
                 self.bases += len(record.call.bases)
             else:
-                reasons = self.filtered if record.state is State.FILTERED else self.failed
-                is_listed = record.reason in reasons or len(reasons) < _MAX_REASONS
-                reasons[record.reason if is_listed else "other reasons"] += 1
+                _count(
+                    self.filtered if record.state is State.FILTERED else self.failed, record.reason
+                )
+
+    def forget_failures(self) -> None:
+        self.reads -= self.failed.total()
+        self.failed, self.bad_files = Counter(), []
+
+    @classmethod
+    def sum(cls, parts: Iterable["Totals"]) -> "Totals":
+        whole = cls()
+        for part in parts:
+            whole.reads += part.reads
+            whole.samples += part.samples
+            whole.written += part.written
+            whole.bases += part.bases
+            whole.bad_files += part.bad_files
+            for reasons, more in (whole.filtered, part.filtered), (whole.failed, part.failed):
+                for reason, count in more.items():
+                    _count(reasons, reason, count)
+        return whole
 
     def lines(self) -> list[str]:
         lines = [
@@ -49,3 +68,8 @@ class Totals:
         if self.bad_files:
             lines.append(f"files that could not be read to their end: {len(self.bad_files):,}")
         return lines
+
+
+def _count(reasons: Counter[str], reason: str, count: int = 1) -> None:
+    is_listed = reason in reasons or len(reasons) < _MAX_REASONS
+    reasons[reason if is_listed else "other reasons"] += count

@@ -1,10 +1,11 @@
 """Finds signal files and reads them: POD5, FAST5, SLOW5 and BLOW5.
 
-Each format's module offers `survey(path)` and `read(path)`, and is imported only when a file of its
-kind is met. They raise whatever their libraries raise; here that becomes a `BadFileError`.
+Each format's module offers `survey(path)` and `read(path, skip)`, and is imported only when a file
+of its kind is met. They raise whatever their libraries raise; here that becomes a `BadFileError`.
 """
 
 import importlib
+import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,9 +18,10 @@ from porecall.readers.finding import FORMATS, find_files
 from porecall.readers.runs import Survey
 from porecall.reads import Read
 
-__all__ = ["Survey", "find_files", "read_file", "survey"]
+__all__ = ["Survey", "find_files", "looks_whole", "read_file", "survey"]
 
 _NO_READS = "the file holds no reads"
+_ENDINGS = {".blow5": b"5WOLB", ".slow5": b"\n"}
 
 
 def survey(path: str | Path) -> Survey:
@@ -34,17 +36,30 @@ def survey(path: str | Path) -> Survey:
         return found
 
 
-def read_file(path: str | Path) -> Iterator[Read]:
-    """Yield a file's reads in stored order. One that cannot be loaded has `fault` set.
+def read_file(path: str | Path, skip: int = 0) -> Iterator[Read]:
+    """Yield a file's reads in stored order, after the first `skip`. A damaged one has `fault` set.
 
     Raises `BadFileError` where the file cannot be read to its end, after the reads that are whole.
     """
     with _opening(Path(path)) as reader:
         read = None
-        for read in reader.read(Path(path)):
+        for read in reader.read(Path(path), skip):
             yield read
-        if read is None:
+        if read is None and not skip:
             raise ValueError(_NO_READS)
+
+
+def looks_whole(path: Path) -> bool:
+    """Whether a file that may still be being written has all the marks of a finished one."""
+    try:
+        survey(path)  # This finds the end of a POD5 file.
+        if path.suffix.lower() == ".fast5":  # It has no such mark, and a copy may be full-sized.
+            return not any(read.fault for read in read_file(path))
+        with path.open("rb") as file:
+            file.seek(-5, os.SEEK_END)
+            return file.read().endswith(_ENDINGS.get(path.suffix.lower(), b""))
+    except (BadFileError, OSError):
+        return False
 
 
 @contextmanager

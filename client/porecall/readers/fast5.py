@@ -44,9 +44,9 @@ def survey(path: Path) -> Survey:
     return Survey(tuple(runs), reads)
 
 
-def read(path: Path) -> Iterator[Read]:
+def read(path: Path, skip: int) -> Iterator[Read]:
     runs: tuple[Run, ...] = ()
-    for read_id, result in _each_read(path, "read"):
+    for read_id, result in _each_read(path, "read", skip):
         if not isinstance(result, Read):
             runs = runs or survey(path).runs
             yield failed_read(read_id, runs[0], path.name, result)
@@ -56,9 +56,8 @@ def read(path: Path) -> Iterator[Read]:
             yield result
 
 
-def _each_read(path: Path, method: str) -> Iterator[tuple[str, Any]]:
+def _each_read(path: Path, method: str, done: int = 0) -> Iterator[tuple[str, Any]]:
     """Each read's id, with what the method gives for it or else a `ValueError`."""
-    done = 0
     for _ in range(_MAX_DEATHS):
         read_ids: list[str] | ValueError = ValueError(_DIED)
         with contextlib.suppress(_WorkerDiedError), _borrow_worker() as worker:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+import stat
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from porecall.errors import UsageError
@@ -21,36 +22,44 @@ def find_files(inputs: Iterable[str | Path]) -> list[Path]:
     if "" in names:  # An unset shell variable, which would otherwise mean the working directory.
         raise UsageError("the name of an input is empty")
     paths = [Path(name) for name in names]
-    seen: set[object] = set()
-    files: list[Path] = []
-    try:
-        for path in paths:
-            path.stat()
-            if not path.is_dir() and path.suffix.lower() not in FORMATS:
-                raise UsageError(f"{path}: not named as a {_KINDS} file")
-            files.extend(_search(path, seen))
-    except OSError as error:
-        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+    for path in paths:
+        if os.path.isfile(path) and path.suffix.lower() not in FORMATS:  # noqa: PTH113
+            raise UsageError(f"{path}: not named as a {_KINDS} file")
+    files = list(search(paths, _refuse))
     if not files:
         raise UsageError(f"no {_KINDS} file in {', '.join(map(str, paths)) or 'the input'}")
     return files
 
 
-def _search(start: Path, seen: set[object]) -> Iterator[Path]:
-    pending = [(start, start.is_dir())]
+def _refuse(error: OSError) -> None:
+    raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def search(
+    starts: Iterable[Path],
+    on_error: Callable[[OSError], None],
+    skipped_folders: re.Pattern[str] | None = None,
+) -> Iterator[Path]:
+    seen: set[object] = set()
+    pending: list[tuple[Path, bool | None]] = [(start, None) for start in [*starts][::-1]]
     while pending:
         path, is_folder = pending.pop()
-        identity = _identity(path)
-        if identity in seen:
+        try:
+            is_folder = stat.S_ISDIR(path.stat().st_mode) if is_folder is None else is_folder
+            if (identity := _identity(path)) in seen:
+                continue
+            seen.add(identity)
+            if not is_folder:
+                yield path
+                continue
+            with os.scandir(path) as entries:
+                wanted = [(e.name, _is_folder(e)) for e in entries if _is_wanted(e)]
+        except OSError as error:
+            on_error(error)
             continue
-        seen.add(identity)
-        if not is_folder:
-            yield path
-            continue
-        with os.scandir(path) as entries:
-            wanted = [(e.name, _is_folder(e)) for e in entries if _is_wanted(e)]
-        wanted.sort(key=lambda entry: _natural_order(entry[0]), reverse=True)
-        pending.extend((path / name, is_folder) for name, is_folder in wanted)
+        for name, is_folder in sorted(wanted, key=lambda e: _natural_order(e[0]), reverse=True):
+            if not (is_folder and skipped_folders and skipped_folders.fullmatch(name)):
+                pending.append((path / name, is_folder))
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

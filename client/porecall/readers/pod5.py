@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -42,13 +42,15 @@ def survey(path: Path) -> Survey:
         return Survey(tuple(used), reads)
 
 
-def read(path: Path) -> Iterator[Read]:
+def read(path: Path, skip: int) -> Iterator[Read]:
     name = path.name
     with path.open("rb") as file:
         tables = Tables(file)
         table, runs, signals = _open_reads(tables), _Runs(tables), _Signals(tables)
-        for batch in _batches(table, functools.partial(_rows, runs=runs)):
-            for key, rows, samples, *fields in batch:
+        for count, batch in _batches(table, lambda batch: (len(batch), _rows(batch, runs))):
+            wanted = itertools.islice(batch, skip, None) if skip < count else ()
+            skip = max(0, skip - count)
+            for key, rows, samples, *fields in wanted:
                 run, pa_offset, pa_scale = fields[:3]
                 read_id = _format_uuid(key)
                 try:
@@ -91,18 +93,18 @@ def _rows(batch: pa.RecordBatch, runs: "_Runs") -> Iterator[tuple[Any, ...]]:
     """Each read's id, signal rows and length, then `Read`'s fields from `run` to `open_pore_pa`."""
     names = set(batch.schema.names)
 
-    def column(name: str, member: str = "") -> list[Any]:
+    def column(name: str, member: str = "") -> Iterable[Any]:
         if name not in names:
             raise ValueError(f"the reads table lacks its {name} column")
         array = batch.column(name)
         if array.null_count:
             raise ValueError(f"the reads table has gaps in its {name} column")
         if not pa.types.is_dictionary(array.type):
-            return array.to_pylist()  # type: ignore[no-any-return]
+            return _when_needed(array)
         values = (array.dictionary.field(member) if member else array.dictionary).to_pylist()
-        return [values[i] for i in array.indices.to_pylist()]
+        return map(values.__getitem__, _when_needed(array.indices))
 
-    def optional(name: str, default: object) -> list[Any]:
+    def optional(name: str, default: object) -> Iterable[Any]:
         return column(name) if name in names else [default] * batch.num_rows
 
     if "pore" in names:  # Before version 3 of the table, these are members of structures.
@@ -118,7 +120,7 @@ def _rows(batch: pa.RecordBatch, runs: "_Runs") -> Iterator[tuple[Any, ...]]:
         column("read_id"),
         column("signal"),
         optional("num_samples", None),
-        [used[i] for i in indices],
+        map(used.__getitem__, indices),
         offsets,
         scales,
         channels,
@@ -131,6 +133,11 @@ def _rows(batch: pa.RecordBatch, runs: "_Runs") -> Iterator[tuple[Any, ...]]:
         optional("open_pore_level", math.nan),
         strict=True,
     )
+
+
+def _when_needed(array: pa.Array) -> Iterator[Any]:
+    """So that skipping a batch costs next to nothing."""
+    yield from array.to_pylist()
 
 
 def _format_uuid(key: bytes) -> str:

@@ -53,6 +53,7 @@ def run_from(sample_rate_hz: float, fields: Mapping[str, str]) -> Run:
         sample_id=first("sample_id"),
         experiment_id=first("experiment_name", "protocol_group_id"),
         system_name=first("system_name", "host_product_serial_number", "hostname"),
+        position=first("sequencer_position", "device_id"),
         protocol_start=time("protocol_start_time", "acquisition_start_time", "exp_start_time"),
         acquisition_start=time("acquisition_start_time", "exp_start_time", "protocol_start_time"),
     )

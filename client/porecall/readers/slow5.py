@@ -48,9 +48,9 @@ def survey(path: Path) -> Survey:
         return Survey(tuple(dict.fromkeys(_Reader(file, path.name).runs)), None)
 
 
-def read(path: Path) -> Iterator[Read]:
+def read(path: Path, skip: int) -> Iterator[Read]:
     with path.open("rb") as file:
-        yield from _Reader(file, path.name).reads()
+        yield from _Reader(file, path.name).reads(skip)
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,8 @@ class _Reader:
         rates = [rate or usual or max(rates) for rate in rates]
         self.runs = [run_from(rate, group) for rate, group in zip(rates, groups, strict=True)]
 
-    def reads(self) -> Iterator[Read]:
-        for number, record in enumerate(self._records(), 1):
+    def reads(self, skip: int) -> Iterator[Read]:
+        for number, record in enumerate(itertools.islice(self._records(), skip, None), skip + 1):
             fields: dict[str, Any] = {}
             try:
                 self._parse(record, fields)

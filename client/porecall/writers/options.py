@@ -1,15 +1,16 @@
 """What the user asked to be written, and whether that can work."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Literal
 
 from porecall.errors import UsageError
 from porecall.readers.finding import FORMATS as SIGNAL_EXTENSIONS
-from porecall.writers.destinations import File, Stream, destination
+from porecall.writers import layout
+from porecall.writers.destinations import File, Folder, Stream, destination, refusing
 
+#: The keys of an output's single files. A folder's are their paths within it.
+CALLS, SUMMARY = "calls", "summary"
 _EXTENSIONS = {
     ".bam": "bam",
     ".sam": "sam",
@@ -23,6 +24,7 @@ _EXTENSIONS = {
 @dataclass(frozen=True)
 class OutputOptions:
     #: A file, whose extension gives the format, or a pipe or device, or "-" for standard output.
+    #: A folder, which exists or ends in a slash, gets files in MinKNOW's layout.
     path: str | Path
     summary: str | Path | None = None
     emit_moves: bool = False
@@ -36,52 +38,76 @@ class OutputOptions:
 
 @dataclass(frozen=True)
 class Plan:
+    options: OutputOptions
     calls: Stream
-    #: None for a stream that the options give no format.
-    format: str | None
     summary: Stream | None
+    format: str
+    #: Whether neither the name nor an option gave the format.
+    format_is_implied: bool
+
+    def check(self) -> None:
+        """Raise `UsageError` if a new output could not be written. This leaves nothing on disk."""
+        for found in filter(None, (self.calls, self.summary)):
+            with refusing(found.name):
+                found.check()
+
+    def destination(self, key: str) -> Stream:
+        if key == SUMMARY and self.summary:
+            return self.summary
+        if key == CALLS and not isinstance(self.calls, Folder):
+            return self.calls
+        if isinstance(self.calls, Folder) and layout.split_part_name(key):
+            return File(str(Path(self.calls.name, key)), self.options.force)
+        raise UsageError(f"the journal of {self.calls.name} is of another output; remove it")
+
+    def is_framed(self, key: str) -> bool:
+        is_bam = key != SUMMARY and self.format == "bam"
+        return is_bam or _is_gzipped(self.destination(key).name)
+
+    @property
+    def journal_path(self) -> Path | None:
+        """None if any of the output is a stream, which cannot be taken back."""
+        if self.summary and not isinstance(self.summary, File):
+            return None
+        if isinstance(self.calls, File):
+            return self.calls.final.with_name(f".{self.calls.final.name}.journal")
+        return Path(self.calls.name, "porecall.journal") if isinstance(self.calls, Folder) else None
 
 
 def check_output(options: OutputOptions) -> None:
-    """Raise `UsageError` if the output could not be written. This leaves nothing on disk."""
-    plan(options)
+    plan(options).check()
 
 
 def plan(options: OutputOptions) -> Plan:
-    calls = _checked(str(options.path), options.force)
+    calls = _destination(str(options.path), options.force)
     chosen = _format(calls, options)
-    summary = None if options.summary is None else _checked(str(options.summary), options.force)
+    summary = None if options.summary is None else _destination(str(options.summary), options.force)
+    if isinstance(summary, Folder):
+        raise UsageError(f"{summary.name} is a folder; name a file in it for the summary")
     if summary and calls.identities & summary.identities:
         raise UsageError(f"the calls and the summary cannot both go to {summary.name}")
-    return Plan(calls, chosen, summary)
+    # As Dorado does: SAM for a terminal, and BAM for anything else.
+    implied = "sam" if calls.is_terminal() else "bam"
+    return Plan(options, calls, summary, chosen or implied, not chosen)
 
 
-def is_gzipped(name: str) -> bool:
+def _is_gzipped(name: str) -> bool:
     return name.lower().endswith(".gz")
 
 
-@contextmanager
-def refusing(name: str) -> Iterator[None]:
-    """Before any work, a path that cannot be written is the user's mistake."""
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"cannot write {name}: {error.strerror}") from None
-
-
-def _checked(name: str, force: bool) -> Stream:
+def _destination(name: str, force: bool) -> Stream:
     if PurePath(name).suffix.lower() in SIGNAL_EXTENSIONS:
         raise UsageError(f"{name} is named as a signal file, so it cannot be an output")
     with refusing(name):
-        found = destination(name, force)
-        found.check()
-    return found
+        return destination(name, force)
 
 
 def _format(calls: Stream, options: OutputOptions) -> str | None:
     name = calls.name
     named = _EXTENSIONS.get(PurePath(name.lower().removesuffix(".gz")).suffix)
-    if named == "bam" and is_gzipped(name):
+    if isinstance(calls, Folder):
+        named = options.emit or "bam"
+    elif named == "bam" and _is_gzipped(name):
         raise UsageError(f"{name}: BAM is compressed already, so leave out .gz")
     if named and options.emit and named != options.emit:
         raise UsageError(f"--emit-{options.emit} contradicts the name {name}")

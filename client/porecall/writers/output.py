@@ -1,105 +1,219 @@
-"""Writes whole outcomes to the calls and the summary, and commits the two together."""
+"""Writes whole outcomes to the calls and the summary, and commits all their files together."""
 
 import stat
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from porecall.reads import Outcome, State
-from porecall.writers import bgzf, summary
-from porecall.writers.destinations import Stream
+from porecall.card import ModelCard
+from porecall.errors import UsageError
+from porecall.reads import Outcome, Run, State
+from porecall.writers import layout, summary
+from porecall.writers.destinations import File, Folder, refusing
 from porecall.writers.entry import Entry
 from porecall.writers.formats import FORMATS, Format
 from porecall.writers.header import Header, ReadGroups
-from porecall.writers.options import OutputOptions, is_gzipped, plan, refusing
+from porecall.writers.options import CALLS, SUMMARY, OutputOptions, Plan, plan
+from porecall.writers.piece import Extent, Piece
+from porecall.writers.recovery import OutputState, is_complete, next_numbers, reclaim
 
-
-class _Buffer:
-    """Gathers bytes for one destination, and compresses them a block at a time."""
-
-    def __init__(self, destination: Stream, framed: bool, deflate: bool = True) -> None:
-        self.destination = destination
-        self._framed, self._deflate = framed, deflate
-        self._pending = bytearray()
-
-    def add(self, data: bytes) -> None:
-        self._pending += data
-        if len(self._pending) >= bgzf.BLOCK_BYTES:
-            self._drain(len(self._pending) // bgzf.BLOCK_BYTES * bgzf.BLOCK_BYTES)
-
-    def flush(self, last: bool = False) -> None:
-        self._drain(len(self._pending))
-        if last and self._framed:
-            self.destination.write(bgzf.END_MARKER)
-        self.destination.sync()
-
-    def _drain(self, size: int) -> None:
-        data = self._pending[:size]
-        del self._pending[:size]
-        self.destination.write(bgzf.compress(data, self._deflate) if self._framed else data)
+#: A folder's files are finished when the oldest has been open this long, or there are this many.
+_PART_S = 60
+_MAX_OPEN_PARTS = 64
 
 
 class Output:
     """Made by `open_output`. One thread at a time may use it."""
 
-    def __init__(self, encoder: Format, calls: _Buffer, table: _Buffer | None) -> None:
-        self._encoder, self._calls, self._table = encoder, calls, table
-        # The calls come last, so that once they bear their name, everything is finished.
-        self._buffers = [table, calls] if table else [calls]
-        #: Each destination's length at the last commit.
-        self.committed: dict[str, int] = {}
-        calls.add(encoder.header())
-        if table:
-            table.add(summary.HEADER)
+    def __init__(
+        self,
+        chosen: Plan,
+        header: Header,
+        history: Sequence[OutputState],
+        record: Callable[[OutputState], None],
+    ) -> None:
+        self._plan, self._record = chosen, record
+        self._folder = chosen.calls if isinstance(chosen.calls, Folder) else None
+        self._command_line = header.command_line
+        #: The read groups and the encoder of each series of a folder, or of `CALLS`.
+        self._groups: dict[str, list[tuple[Run, ModelCard]]] = {}
+        self._encoders: dict[str, Format] = {}
+        self._numbers = next_numbers(history)
+        self._state = history[-1] if history else OutputState()
+        #: The open pieces by their keys, and which of them each series is going to.
+        self._pieces: dict[str, Piece] = {}
+        self._current: dict[str, str] = {}
+        self._is_open = False
+        self._parts_since_s = 0.0
+        #: Whether it was finished already, and has not been touched since.
+        self.untouched = bool(history) and is_complete(chosen, self._state)
+        self.add_groups(header.groups, are_known=bool(history))
+
+    def add_groups(self, groups: Iterable[tuple[Run, ModelCard]], are_known: bool = False) -> None:
+        """Allow outcomes of these runs. A header that is written already is mended at the end."""
+        for run, model in groups:
+            series = self._series(run)
+            if self._folder and series not in self._groups:
+                self._clear(self._folder, series, are_known)
+            self._groups.setdefault(series, []).append((run, model))
+            self._encoders.pop(series, None)
+
+    def open(self) -> None:
+        """Create the files, or cut them back to the last commit. Writing does this by itself."""
+        if self._is_open:
+            return
+        self._is_open, self.untouched = True, False
+        keys = [] if self._folder else [CALLS]
+        for key in dict.fromkeys(
+            [*keys, *([SUMMARY] if self._plan.summary else []), *self._state.extents]
+        ):
+            if key in (CALLS, SUMMARY) or reclaim(self._plan, self._state, key):
+                self._open_piece(key)
+        self._parts_since_s = time.monotonic()
 
     def write(self, outcome: Outcome) -> None:
+        self.open()
         for record in outcome.records:
             entry = Entry(outcome.read, record)
             if record.state is State.WRITTEN:
                 assert record.call is not None
-                self._calls.add(self._encoder.record(entry, record.call))
-            if self._table:
-                self._table.add(summary.row(entry))
+                series = self._series(outcome.read.run)
+                encoded = self._encoder(series).record(entry, record.call)
+                self._piece_for(series).add(encoded)
+            if self._plan.summary:
+                self._pieces[SUMMARY].add(summary.row(entry))
 
-    def commit(self) -> dict[str, int]:
-        """Put all outcomes so far on disk, and return each destination's length by its name.
+    @property
+    def is_crowded(self) -> bool:
+        """Whether a commit is due, so that fewer files are open."""
+        return len(self._pieces) > _MAX_OPEN_PARTS
 
-        Cut to that length, a file holds just these outcomes, and more can be appended to it.
-        This waits for the disk, so call it every few seconds rather than for every read.
-        """
-        for buffer in self._buffers:
-            buffer.flush()
-        self.committed = {b.destination.name: b.destination.length for b in self._buffers}
-        return self.committed
+    def commit(self, finish_parts: bool = False) -> None:
+        """Put all outcomes so far on disk, and then on record. This waits for the disk."""
+        if not self._is_open:
+            self._record(self._state)
+            return
+        is_due = finish_parts or self.is_crowded or time.monotonic() - self._parts_since_s > _PART_S
+        self._seal([key for key in self._pieces if key not in (CALLS, SUMMARY)] if is_due else [])
 
-    def _finish(self) -> None:
-        for buffer in self._buffers:
-            buffer.flush(last=True)
-        for buffer in self._buffers:
-            buffer.destination.finish()
+    def finish(self) -> None:
+        if self.untouched:
+            self.commit()
+            return
+        self.open()
+        # The calls come last, so that once they bear their name, everything is finished.
+        self._seal(sorted(self._pieces, key=lambda key: key == CALLS), finished=True)
+
+    def abandon(self) -> None:
+        """Leave the files unfinished, at the last commit."""
+        for piece in self._pieces.values():
+            piece.destination.abandon(piece.extent.length)
+
+    def _seal(self, keys: list[str], finished: bool = False) -> None:
+        """Sync the data, then record it, and only then give the pieces of `keys` their names."""
+        for piece in self._pieces.values():
+            piece.flush()
+        for series, key in list(self._current.items()):
+            if key in keys:
+                self._mend_header(key, series)
+                del self._current[series]
+        self._put_on_record(OutputState(self._extents(), tuple(keys), finished))
+        for key in keys:
+            self._pieces[key].finish()
+            del self._pieces[key]
+
+    def _mend_header(self, key: str, series: str) -> None:
+        piece, groups = self._pieces[key], len(self._groups.get(series, ()))
+        if piece.groups < groups and (header := self._encoder(series).header()):
+            # Whichever file a crash leaves in place, one of the two records fits it.
+            self._put_on_record(OutputState(self._extents()))
+            extent = piece.stage_header(header, groups)
+            self._record(OutputState(self._extents() | {key: extent}))
+            piece.use_header(extent)
+
+    def _extents(self) -> dict[str, Extent]:
+        return {key: piece.extent for key, piece in self._pieces.items()}
+
+    def _put_on_record(self, state: OutputState) -> None:
+        self._record(state)
+        self._state = state
+
+    def _series(self, run: Run) -> str:
+        return layout.series(run, self._plan.format) if self._folder else CALLS
+
+    def _encoder(self, series: str) -> Format:
+        if series not in self._encoders:
+            groups = ReadGroups(Header(tuple(self._groups.get(series, ())), self._command_line))
+            options = self._plan.options
+            encoder = FORMATS[self._plan.format](groups, options.emit_moves, options.fastq_tags)
+            self._encoders[series] = encoder
+        return self._encoders[series]
+
+    def _piece_for(self, series: str) -> Piece:
+        if series not in self._current:
+            if not self._current:
+                self._parts_since_s = time.monotonic()
+            self._numbers[series] = (number := self._numbers.get(series, 0)) + 1
+            self._open_piece(layout.part_name(series, number, self._plan.format))
+        piece = self._pieces[self._current[series]]
+        if not isinstance(piece.destination, File):
+            self._mend_header(CALLS, series)  # Refuses now what could never be mended.
+        return piece
+
+    def _open_piece(self, key: str) -> None:
+        destination, extent = self._plan.destination(key), self._state.extents.get(key)
+        if extent and key in (CALLS, SUMMARY):
+            reclaim(self._plan, self._state, key)
+        with refusing(destination.name):
+            destination.open(extent.length if extent else 0)
+        # As Dorado does, leave BAM uncompressed in a pipe.
+        in_pipe = self._plan.format_is_implied and stat.S_ISFIFO(destination.status().st_mode)
+        piece = Piece(
+            destination,
+            self._plan.is_framed(key),
+            not in_pipe or key == SUMMARY,
+            extent or Extent(),
+        )
+        self._pieces[key] = piece
+        if key == SUMMARY:
+            header, groups = summary.HEADER, 0
+        else:
+            series = (layout.split_part_name(key) or [CALLS])[0]
+            self._current[series] = key
+            header, groups = self._encoder(series).header(), len(self._groups.get(series, ()))
+        if not extent:
+            piece.start(header, groups)
+
+    def _clear(self, folder: Folder, series: str, is_ours: bool) -> None:
+        """Remove a series' files that no commit accounts for."""
+        for name, path in folder.files_starting(series):
+            part = layout.split_part_name(name.removesuffix(".partial"))
+            if part and part[0] == series and part[1] >= self._numbers.get(series, 0):
+                if not (is_ours or self._plan.options.force or name.endswith(".partial")):
+                    raise UsageError(f"{path} exists; give --force to replace that run's calls")
+                path.unlink()
 
 
 @contextmanager
-def open_output(options: OutputOptions, header: Header) -> Iterator[Output]:
-    """Leaving normally finishes the files. After an error they stay partial, at the last commit."""
+def open_output(
+    options: OutputOptions,
+    header: Header,
+    history: Sequence[OutputState] = (),
+    record: Callable[[OutputState], None] = lambda state: None,
+) -> Iterator[Output]:
+    """Leaving normally finishes the files. After an error they stay partial, at the last commit.
+
+    `record` is given each commit's state. With those as `history`, the output goes on.
+    """
     chosen = plan(options)
-    opened: list[Stream] = []
-    output = None
+    if not history:
+        chosen.check()
+    output = Output(chosen, header, history, record)
     try:
-        for destination in filter(None, (chosen.calls, chosen.summary)):
-            with refusing(destination.name):
-                destination.open()
-            opened.append(destination)
-        # As Dorado does: SAM for a terminal, and BAM for anything else, uncompressed in a pipe.
-        name = chosen.format or ("sam" if chosen.calls.is_terminal() else "bam")
-        deflate = bool(chosen.format) or not stat.S_ISFIFO(chosen.calls.status().st_mode)
-        output = Output(
-            FORMATS[name](ReadGroups(header), options.emit_moves, options.fastq_tags),
-            _Buffer(chosen.calls, name == "bam" or is_gzipped(chosen.calls.name), deflate),
-            _Buffer(chosen.summary, is_gzipped(chosen.summary.name)) if chosen.summary else None,
-        )
+        if header.groups and not output.untouched:
+            output.open()
         yield output
-        output._finish()
+        output.finish()
     except BaseException:
-        for destination in opened:
-            destination.abandon(output.committed.get(destination.name, 0) if output else 0)
+        output.abandon()
         raise

@@ -59,7 +59,7 @@ def _run_info(run: Run) -> pod5.RunInfo:
         sample_id=run.sample_id,
         sample_rate=run.sample_rate_hz,
         sequencing_kit=run.kit,
-        sequencer_position="",
+        sequencer_position=run.position,
         sequencer_position_type="",
         software="porecall",
         system_name=run.system_name,

@@ -1,0 +1,122 @@
+"""Keeps account of a job's input: how far each file has come, and which reads are settled.
+
+A read is settled once it is written or filtered. A file that had failures or has changed is read
+again from its start, and only its unsettled reads count then.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from porecall.read_ids import IdSet, digest
+from porecall.reads import Outcome, Record, State
+from porecall.totals import Totals
+
+DUPLICATE = "its read id was met before"
+
+
+@dataclass
+class FileState:
+    #: The file's size and modification time when this pass over it began.
+    version: tuple[int, int]
+    #: Reads dealt with in this pass, and whether that is all of them.
+    position: int = 0
+    done: bool = False
+    totals: Totals = field(default_factory=Totals)
+    is_revisited: bool = False
+    #: Reads that earlier passes settled and this one has yet to meet.
+    settled_earlier: int = 0
+
+
+@dataclass(frozen=True)
+class Entries:
+    """What a ledger gained between two commits."""
+
+    files: dict[str, FileState]
+    settled_ids: bytes = b""
+    failed_ids: bytes = b""
+
+
+def file_version(path: Path) -> tuple[int, int]:
+    try:
+        status = path.stat()
+    except OSError:  # Reading it will report the cause.
+        return -1, -1
+    return status.st_size, status.st_mtime_ns
+
+
+class Ledger:
+    """Files are known by their absolute paths."""
+
+    def __init__(self, history: Sequence[Entries] = ()) -> None:
+        self._files = {name: state for entries in history for name, state in entries.files.items()}
+        self._settled = IdSet(b"".join(entries.settled_ids for entries in history))
+        self._failed = IdSet(b"".join(entries.failed_ids for entries in history))
+        self._changed: set[str] = set()
+
+    def begin(self, path: Path, retry_failures: bool) -> int | None:
+        """How many of the file's reads to skip, or None if there is nothing to do for it."""
+        version, state = file_version(path), self._files.get(str(path))
+        if state is None:
+            self._files[str(path)] = FileState(version)
+            return 0
+        if state.version == version:
+            if not state.done:
+                return state.position
+            if state.totals.ok or (state.position and not retry_failures):
+                return None
+        state.totals.forget_failures()
+        self._files[str(path)] = FileState(
+            version, 0, False, state.totals, True, state.totals.reads
+        )
+        self._changed.add(str(path))
+        return 0
+
+    def is_settled(self, read_id: str) -> bool:
+        return digest(read_id) in self._settled
+
+    def enter(self, path: str, outcome: Outcome) -> Outcome | None:
+        """Count a file's next outcome, and give what should be written for it, if anything."""
+        state, key = self._files[path], digest(outcome.read.read_id)
+        state.position += 1
+        self._changed.add(path)
+        is_news = True
+        if key in self._settled:
+            if state.settled_earlier:
+                state.settled_earlier -= 1
+                return None
+            record = Record(outcome.read.read_id, State.FILTERED, reason=DUPLICATE)
+            outcome = Outcome(outcome.read, (record,))
+        elif not outcome.has_failed:
+            self._settled.add(key)
+        elif key in self._failed:
+            is_news = not state.is_revisited
+        else:
+            self._failed.add(key)
+        state.totals.add(outcome)
+        return outcome if is_news else None
+
+    def end(self, path: str, fault: str = "") -> None:
+        state = self._files[path]
+        state.done, state.totals.bad_files = True, [fault] if fault else []
+        self._changed.add(path)
+
+    def settle_absent(self, present: Iterable[Path]) -> list[str]:
+        """Deal with files that have left the input. Give a message for each that was part done."""
+        messages = []
+        for name in self._files.keys() - set(map(str, present)):
+            state = self._files[name]
+            if not state.done and state.position:
+                messages.append(f"{name}: the file went away after {state.position} of its reads")
+                self.end(name, messages[-1])
+            elif state.totals.bad_files and not state.totals.reads:
+                self.end(name)  # Nothing came of it, and the user has removed it.
+                state.version = -1, -1
+        return messages
+
+    def take_entries(self) -> Entries:
+        files, self._changed = {name: self._files[name] for name in self._changed}, set()
+        return Entries(files, self._settled.take_new(), self._failed.take_new())
+
+    def totals(self) -> Totals:
+        return Totals.sum(state.totals for state in self._files.values())

@@ -1,0 +1,111 @@
+"""Decides whether a job starts afresh or goes on from its journal, and from which commit."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+
+from porecall.connection import Catalogue
+from porecall.errors import UsageError
+from porecall.journal import Commit, Group, Journal, Start
+from porecall.ledger import Ledger
+from porecall.writers.destinations import refusing
+from porecall.writers.options import Plan
+from porecall.writers.recovery import OutputState, is_complete, is_whole
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Past:
+    """What earlier runs of a job have done. It is empty for a new job."""
+
+    start: Start
+    #: None where the output is a stream, which cannot be resumed.
+    journal: Journal | None
+    states: list[OutputState] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
+    ledger: Ledger = field(default_factory=Ledger)
+
+
+@contextmanager
+def open_job(chosen: Plan, start: Start, catalogue: Callable[[], Catalogue]) -> Iterator[Past]:
+    """Lock the output, and refuse if it is neither new nor this job's own."""
+    name = chosen.calls.name
+    if chosen.journal_path is None:
+        chosen.check()
+        yield Past(start, None)
+        return
+    with chosen.calls.place():
+        with refusing(name):
+            journal = Journal(chosen.journal_path, name)
+        with closing(journal):
+            if kept := _usable_commits(journal, chosen, start, catalogue):
+                yield _recall(journal, journal.go_on_after(kept))
+            else:
+                chosen.check()
+                journal.begin(start)
+                yield Past(start, journal)
+
+
+def _recall(journal: Journal, commits: list[Commit]) -> Past:
+    assert journal.start
+    states = [commit.output for commit in commits]
+    groups = [group for commit in commits for group in commit.groups]
+    return Past(journal.start, journal, states, groups, Ledger([c.entries for c in commits]))
+
+
+def _usable_commits(
+    journal: Journal, chosen: Plan, start: Start, catalogue: Callable[[], Catalogue]
+) -> int:
+    commits, name, force = journal.commits, chosen.calls.name, chosen.options.force
+    if journal.newer_version and not force:
+        raise UsageError(
+            f"the journal of {name} has format version {journal.newer_version}; "
+            "upgrade porecall, or give --force to start again"
+        )
+    if not (journal.start and commits and chosen.calls.exists()):
+        return 0
+    difference = _changed_setting(journal.start, start)
+    if not difference:
+        if force and is_complete(chosen, commits[-1].output):
+            return 0
+        kept = len(commits)
+        while kept and not is_whole(chosen, commits[kept - 1].output):
+            kept -= 1
+        if 0 < kept < len(commits):
+            log.warning("the end of %s is damaged, so its last reads will be called again", name)
+        if not kept or not (difference := _changed_model(commits[:kept], catalogue())):
+            return kept
+    if force:
+        return 0
+    stands = "exists" if commits[-1].output.finished else "is unfinished"
+    raise UsageError(f"{name} {stands}, and {difference}; give --force to start it again")
+
+
+def _changed_setting(before: Start, now: Start) -> str:
+    def show(value: object) -> str:
+        if isinstance(value, list):
+            return ", ".join(map(str, value[:3])) + (", ..." if value[3:] else "")
+        return "given" if value is True else str(value) if value else "not given"
+
+    for option in {**before.settings, **now.settings}:
+        was, value = before.settings.get(option) or None, now.settings.get(option) or None
+        if isinstance(was, list) and isinstance(value, list):
+            if gone := sorted(set(was) - set(value)):
+                return f"its {option} also had {show(gone)}"
+            if added := sorted(set(value) - set(was)):
+                return f"its {option} did not have {show(added)}"
+        elif was != value:
+            return f"{option} was {show(was)} for it, but is {show(value)} now"
+    return ""
+
+
+def _changed_model(commits: list[Commit], catalogue: Catalogue) -> str:
+    offered = {offer.card.name: offer.fingerprint for offer in catalogue.offers}
+    for group in (group for commit in commits for group in commit.groups):
+        if group.model not in offered:
+            return f"its model, {group.model}, is no longer there"
+        if offered[group.model] != group.fingerprint:
+            return f"its model, {group.model}, has another fingerprint now"
+    return ""
