@@ -11,7 +11,6 @@ import grpc
 
 from porecall import wire
 from porecall.access_file import Trust
-from porecall.address import Address
 from porecall.card import ModelCard
 from porecall.errors import ModelError, ServerError
 from porecall.v1 import basecaller_pb2 as pb
@@ -57,12 +56,6 @@ class Endpoint(Protocol):
     def restart(self) -> None: ...
 
     def close(self) -> None: ...
-
-
-def RemoteServer(address: Address) -> Endpoint:
-    from porecall.access import remote_server
-
-    return remote_server(str(address), None, False)
 
 
 @dataclass(frozen=True)
