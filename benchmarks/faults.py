@@ -154,6 +154,8 @@ class Campaign:
                 status = client.wait(_HANG_S)
                 self._expect_gone(children)
                 text = (folder / "log").read_text()
+                # A long freeze while the client first connects ends it, resumably.
+                allowed |= {1} if text.endswith("it gave no answer in 15 s\n") else set()
                 assert status in allowed, f"status {status}: {text}"
                 assert "Traceback" not in text, text
                 if status == 0:

@@ -89,20 +89,24 @@ class Connection:
     def catalogue(self) -> Catalogue:
         deadline_s = time.monotonic() + CONNECT_S
         while True:
+            timeout_s = max(deadline_s - time.monotonic(), CONNECT_S / 2)
             try:
                 channel, metadata = self._open()
                 method: Any = channel.unary_unary(f"/{wire.SERVICE}/ListModels")
-                response = method(b"", timeout=CONNECT_S, metadata=metadata)
+                response = method(b"", timeout=timeout_s, metadata=metadata)
                 return _catalogue(pb.ListModelsResponse.FromString(response))
             except Unreachable as error:
                 cause = str(error)
+                may_pass = cause in (NOT_LISTENING, CLOSED)
             except grpc.RpcError as error:
                 cause = explain(error)
+                may_pass = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
                 if error.code() == grpc.StatusCode.UNAUTHENTICATED and self.endpoint.tls:
                     cause += f" in place of {self.endpoint.tls.access_file}"
-            if cause != NOT_LISTENING or time.monotonic() > deadline_s:
+            if not may_pass or time.monotonic() > deadline_s:
                 raise ServerError(f"cannot use {self.endpoint}: {cause}")
             time.sleep(0.1)
+            self.reset(self.generation)
 
     def open_stream(self, method: str, requests: Iterator[bytes]) -> Any:
         channel, metadata = self._open()

@@ -71,6 +71,7 @@ class BasecallerServicer(object):
 
         Any other status leaves some segments unanswered:
         UNAVAILABLE         the server is stopping, is full, or is gone; send them on a new stream
+        UNAUTHENTICATED     the token is missing, wrong or revoked (docs/protocol.md)
         INVALID_ARGUMENT    a request could not be parsed, or held too many segments
         RESOURCE_EXHAUSTED  a request was larger than Limits.request_bytes
         """
