@@ -66,14 +66,18 @@ def tiny_reads(folder, given):
         with subprocess.Popen(command) as second:
             while partial.stat().st_size <= size:
                 time.sleep(0.05)
-            resumed_s = time.monotonic() - start_s
+            resumed_s, cpu_s = (
+                time.monotonic() - start_s,
+                sum(psutil.Process(second.pid).cpu_times()[:2]),
+            )
             while partial.exists():
                 second_mb = peak_mb(second.pid)
                 time.sleep(0.1)
     print(
         f"{count_records(calls):,} of {given.reads:,} tiny reads, killed at 95%: "
         f"{first_mb:.0f} MB; "
-        f"writing new reads {resumed_s:.1f} s after the restart, {second_mb:.0f} MB"
+        f"writing new reads {resumed_s:.1f} s after the restart "
+        f"({cpu_s:.1f} s of CPU), {second_mb:.0f} MB"
     )
 
 

@@ -9,6 +9,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from numba.core.codegen import get_host_cpu_features
 
 from porecall_server.decoders.crf import decode_crf
 from porecall_server.decoders.ctc import decode_ctc
@@ -58,9 +59,16 @@ def extreme_lstm_outputs():
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86 instruction sets")
 @pytest.mark.parametrize(
-    ("name", "features"), [("AVX2", "+avx,+avx2,+fma"), ("portable", "+avx,+fma")]
+    ("name", "features"),
+    [
+        ("AVX-VNNI", "+avx,+avx2,+fma,+avxvnni"),
+        ("AVX2", "+avx,+avx2,+fma"),
+        ("portable", "+avx,+fma"),
+    ],
 )
 def test_lstm_gives_the_same_bytes_on_other_instruction_sets(name, features, tmp_path):
+    if not set(features.split(",")) <= set(get_host_cpu_features().split(",")):
+        pytest.skip(f"this CPU lacks {name}")
     code = (
         "import test_kernels; from porecall_server.kernels.tile import INSTRUCTION_SET as used;"
         "print(used.name, test_kernels.extreme_lstm_outputs().tobytes().hex())"

@@ -4,7 +4,9 @@ import logging
 import queue
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, Generic
 
@@ -42,10 +44,13 @@ class _Attempt:
     """One gRPC stream. A thread moves what arrives on it to a queue."""
 
     def __init__(self, connection: Connection, method: str) -> None:
-        self.requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        #: Each is packed only when gRPC is ready for it, so that waiting signal is not copied.
+        self.requests: queue.SimpleQueue[Callable[[], bytes] | None] = queue.SimpleQueue()
         self._arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._endpoint = connection.endpoint
-        self._call = connection.open_stream(method, iter(self.requests.get, None))
+        self._call = connection.open_stream(
+            method, (pack() for pack in iter(self.requests.get, None))
+        )
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
@@ -166,7 +171,7 @@ class Stream(Generic[ItemT, AnswerT]):
             samples += len(entry.item.signal)
             full = samples >= _REQUEST_SAMPLES or len(items) == _REQUEST_ITEMS
             if full or following is None or self._unsent[following].route != entry.route:
-                attempt.requests.put(self._rpc.pack_request(entry.route, items))
+                attempt.requests.put(partial(self._rpc.pack_request, entry.route, items))
                 self._unsent_samples -= samples
                 items, samples = [], 0
 
