@@ -4,6 +4,7 @@ import argparse
 import gzip
 import os
 import random
+import re
 import resource
 import signal
 import socket
@@ -128,6 +129,7 @@ class Campaign:
                 assert len(expected[job][0]) >= 1200
             got = self._job(self._folder / f"job{number}", *job, faults)
             assert got == expected[job], f"job {number}, {job}, differs"
+            print(f"job {number}, {job}, is right after {self.done.total()} faults", flush=True)
 
     def _job(self, folder, output, private, faults):
         """Run to the end, taking faults off the list for as long as it lasts."""
@@ -154,8 +156,9 @@ class Campaign:
                 status = client.wait(_HANG_S)
                 self._expect_gone(children)
                 text = (folder / "log").read_text()
-                # A long freeze while the client first connects ends it, resumably.
-                allowed |= {1} if text.endswith("it gave no answer in 15 s\n") else set()
+                # A server that is away for long as the client starts ends it, resumably.
+                if re.search(r"error: cannot use the server at .*\n\Z", text):
+                    allowed.add(1)
                 assert status in allowed, f"status {status}: {text}"
                 assert "Traceback" not in text, text
                 if status == 0:
