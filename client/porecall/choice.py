@@ -85,7 +85,8 @@ def _named(catalogue: Catalogue, wanted: str) -> Sequence[Offer]:
         ]
     if not found:
         raise UsageError(
-            f"there is no model {wanted!r}; the models are: {_names(offers) or 'none'}"
+            f"there is no model {wanted!r}; the models are: {_names(offers) or 'none'}; "
+            f"{_HOW_TO_ADD}"
         )
     return found
 

@@ -114,7 +114,8 @@ def _format(calls: Stream, options: OutputOptions) -> str | None:
     chosen = named or options.emit
     if not chosen and isinstance(calls, File):
         raise UsageError(
-            f"cannot tell the format of {name}; end it in .bam, .sam, .fastq, .fastq.gz or .fasta"
+            f"cannot tell the format of {name}; end it in .bam, .sam, .fastq, .fastq.gz or .fasta, "
+            "or in / for a folder"
         )
     if options.fastq_tags and chosen not in ("fastq", "fasta"):
         raise UsageError("--fastq-tags needs FASTQ output: a name in .fastq, or --emit-fastq")
