@@ -157,7 +157,7 @@ class Campaign:
                 self._expect_gone(children)
                 text = (folder / "log").read_text()
                 # A server that is away for long as the client starts ends it, resumably.
-                if re.search(r"error: cannot use the server at .*\n\Z", text):
+                if re.search(r"error: cannot use the (private )?server.*\n\Z", text):
                     allowed.add(1)
                 assert status in allowed, f"status {status}: {text}"
                 assert "Traceback" not in text, text
@@ -168,9 +168,10 @@ class Campaign:
         """Give the statuses that the client may now end with, or None if it is too soon."""
         action, target = fault.split()
         client = victim = psutil.Process(self._client.pid)
-        if target == "server" or (target == "connections" and private):
-            # A private server that dies before it has ever answered stops the job, resumably.
-            if private and not (client.children() and any(folder.rglob("*.partial"))):
+        if action == "cut" and private:  # It has no proxy, so cut by killing.
+            action, target = "kill", "server"
+        if target == "server":
+            if private and not client.children():
                 return None
             victim = client.children()[0] if private else psutil.Process(self._server.process.pid)
         if action == "freeze":
@@ -179,8 +180,6 @@ class Campaign:
             with suppress(psutil.NoSuchProcess):
                 victim.resume()
         elif action == "cut":
-            if not any(folder.rglob("*.partial")) or private:
-                return None
             self._proxy.cut()
         elif action == "full":
             sizes = [path.stat().st_size for path in folder.rglob("*.partial")]
@@ -248,7 +247,7 @@ if __name__ == "__main__":
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
-    all_jobs = [*((output, False) for output in OUTPUTS), ("a.bam", True)]
+    all_jobs = [("a.bam", True), *((output, False) for output in OUTPUTS)]
     with tempfile.TemporaryDirectory() as scratch:
         # A freeze of 25 s outlasts the keepalive, so the other side gives the connection up.
         done = run_campaign(Path(scratch), given.faults, given.seed, all_jobs, (1, 1, 3, 3, 25))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from porecall.connection import Tls
+from porecall.connection import CLOSED, Tls, Unreachable
 from porecall.errors import ModelError, ServerError, UsageError
 
 #: The kernel's limit on a Unix socket's path is 104 bytes on macOS.
@@ -37,7 +37,9 @@ class PrivateServer:
         assert self._child.stdout is not None
         self._greeting = self._greeting or self._child.stdout.readline()
         if not self._greeting:
-            raise ServerError(f"{self} did not start (exit status {self._child.wait()})")
+            if (status := self._child.wait()) < 0:  # It was killed, and another may not be.
+                raise Unreachable(CLOSED)
+            raise ServerError(f"{self} did not start (exit status {status})")
         greeting: dict[str, str] = json.loads(self._greeting)
         if "mistake" in greeting:
             raise UsageError(greeting["mistake"])
