@@ -25,7 +25,9 @@ from porecall_models.quality_curve import fit_quality_curve
 from porecall_models.simulate.files import write_genome, write_reads
 from porecall_models.simulate.pore import bundled_pore
 from porecall_models.simulate.reads import random_genome, simulate_reads
+from porecall_models.train import train as train_network
 from porecall_server.model_file import read_model
+from real_data import ROOT
 
 TINY = ["--set", "network.width=16", "network.layers=1", "training.batch_chunks=4"]
 
@@ -240,7 +242,7 @@ def test_a_loss_that_diverges_stops_the_run_and_keeps_the_last_good_checkpoint(
     options = ["--calls", data / "few.fa", "--validation-share", 0]
     prepare(data, tmp_path / "few", *options, reads="few.pod5")
     # So many steps that the rate is still warming up when it becomes too high.
-    settings = ["training.steps=10000", "training.learning_rate=20", "training.validate_every=1"]
+    settings = ["training.steps=10000", "training.learning_rate=4", "training.validate_every=1"]
     settings += ["training.batch_chunks=2", "training.chunk_samples=500", "--stop-at", 300]
     with pytest.raises(PorecallError, match=r"diverged at step .* keeps step") as raised:
         train(tmp_path / "few", "-o", tmp_path, "--config", config, "--set", *settings)
@@ -333,3 +335,12 @@ def test_without_pytorch_one_line_names_the_extra(data, tiny_run, tmp_path, pack
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 2
     assert done.stderr == "error: this needs torch: pip install 'porecall[train]'\n"
+
+
+def test_a_run_stored_in_the_first_formats_still_resumes(tmp_path):
+    stored = ROOT / "tests" / "stored"
+    shutil.copy(stored / "checkpoint-1", tmp_path / "last.ckpt")
+    begun = read_checkpoint(tmp_path / "last.ckpt")
+    dataset = read_dataset(stored / "dataset-1")
+    train_network(begun.config, dataset, tmp_path, torch.device("cpu"))
+    assert (begun.step, read_checkpoint(tmp_path).step) == (2, 4)

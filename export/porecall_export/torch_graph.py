@@ -12,7 +12,8 @@ from porecall_models.networks.lstm_crf import Lstm, LstmCrf
 def to_onnx(network: Network) -> onnx.ModelProto:
     graph = GraphBuilder()
     x = _lstm_crf(graph, network) if isinstance(network, LstmCrf) else _causalcall(graph, network)
-    return graph.finish(x, network.scores.out_features)
+    scores = graph.linear(x, *_arrays(*network.scores.weights()))
+    return graph.finish(scores, network.scores.out_features)
 
 
 def _lstm_crf(graph: GraphBuilder, network: LstmCrf) -> str:
@@ -29,7 +30,7 @@ def _lstm_crf(graph: GraphBuilder, network: LstmCrf) -> str:
             lstm.input_weight, lstm.hidden_weight, lstm.bias
         )
         x = graph.lstm(x, input_weight, hidden_weight, bias, lstm.reverse)
-    return graph.linear(x, *_arrays(*network.score_weights()))
+    return x
 
 
 def _causalcall(graph: GraphBuilder, network: Causalcall) -> str:
@@ -46,8 +47,7 @@ def _causalcall(graph: GraphBuilder, network: Causalcall) -> str:
             x = graph.activation(x, "swish")
         x = graph.activation(graph.node("Add", x, kept), "relu")
     x = graph.linear(graph.to_sequence(x), *_arrays(network.dense.weight, network.dense.bias))
-    x = graph.activation(x, "relu")
-    return graph.linear(x, *_arrays(network.scores.weight, network.scores.bias))
+    return graph.activation(x, "relu")
 
 
 def _arrays(*tensors: torch.Tensor) -> list[Weights]:

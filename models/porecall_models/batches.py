@@ -20,6 +20,8 @@ Ints = NDArray[np.int64]
 MARGIN_BASES = 24
 #: A splice needs a clear step between two bases that both lie on their levels.
 _SPLICE_STEP, _SPLICE_RESIDUAL, _SPLICE_DWELL = 0.5, 0.3, 3
+#: It joins reads of nearly one speed, since a network judges a dwell by those around it.
+_SPLICE_PACE, _SPLICE_TRIES = 0.1, 4
 #: Long enough that a k-mer which recurs is the same locus again.
 _LOCUS_KMER = 18
 
@@ -42,6 +44,8 @@ class _Corpus(NamedTuple):
     bases: NDArray[np.uint8]
     starts: Ints
     weights: Floats
+    #: Its stretch's mean logarithm of dwells.
+    paces: Floats
     #: How many samples its stretch has left, from the base's start.
     remaining: Ints
     #: The places where signal can be spliced, sorted by k-mer, and each base's range of them.
@@ -116,6 +120,9 @@ def _join(stretches: Sequence[Stretch], config: Config) -> _Corpus:
         kmer_codes(bases, _LOCUS_KMER, 0), return_inverse=True, return_counts=True
     )
     weights = (copies[locus] ** -config.augmentation.repeat_penalty).astype(np.float32)
+    paces = np.concatenate(
+        [np.full(len(one.dwells), np.log(one.dwells).mean(), np.float32) for one in stretches]
+    )
 
     means = np.add.reduceat(signal, starts[:-1]) / dwells
     residuals = np.concatenate([one.residuals for one in stretches])
@@ -130,7 +137,7 @@ def _join(stretches: Sequence[Stretch], config: Config) -> _Corpus:
     first_site, site_count = np.zeros((2, len(bases)), np.int32)
     sites = sites[order]
     first_site[sites], site_count[sites] = first.repeat(count), count.repeat(count)
-    return _Corpus(signal, bases, starts, weights, remaining, sites, first_site, site_count)
+    return _Corpus(signal, bases, starts, weights, paces, remaining, sites, first_site, site_count)
 
 
 @kernel
@@ -152,12 +159,16 @@ def _walk(
     """
     for index in range(MARGIN_BASES):
         bases[index] = corpus.bases[max(base - MARGIN_BASES + index, 0)]
-    count, filled = MARGIN_BASES, 0
+    count, filled, pace = MARGIN_BASES, 0, corpus.paces[base]
     while filled < len(signal):
         if corpus.site_count[base] > 1 and random.random() < splice_chance:
-            pick = corpus.first_site[base] + int(random.random() * corpus.site_count[base])
-            if random.random() < corpus.weights[corpus.sites[pick]]:
-                base = corpus.sites[pick]
+            for _ in range(_SPLICE_TRIES):
+                pick = corpus.first_site[base] + int(random.random() * corpus.site_count[base])
+                site = corpus.sites[pick]
+                alike = site != base and abs(corpus.paces[site] - pace) < _SPLICE_PACE
+                if alike and random.random() < corpus.weights[site]:
+                    base = site
+                    break
         start, dwell = corpus.starts[base], corpus.starts[base + 1] - corpus.starts[base]
         warped = int(dwell * slowness * np.exp(base_warp * random.normal()) + random.random())
         # Never so fast that the stretch would end before the chunk does.

@@ -76,7 +76,7 @@ class Augmentation(_Table, frozen=True):
     chunk_warp: Fraction = 0.14
     base_warp: Fraction = 0.1
     #: The mean chance, at each well-placed base, of going on from the same k-mer in another read.
-    splice_chance: Fraction = 0.1
+    splice_chance: Fraction = 0.08
     splice_kmer: Annotated[int, Meta(ge=6, le=12)] = 8
     #: Sequence that the dataset holds n times over is drawn n to this power times less often.
     repeat_penalty: Fraction = 0.3
@@ -92,6 +92,8 @@ class Serving(_Table, frozen=True):
     overlap_samples: int = 200
     #: With one, CTC decoding is greedy and CRF decoding follows the posteriors.
     beam_width: Annotated[int, Meta(ge=1, le=64)] = 1
+    #: Added to a CRF's stay score when decoding. Above zero, it trades insertions for deletions.
+    stay_bonus: Annotated[float, Meta(ge=-2, le=2)] = 0.0
 
 
 STAY_SCORE = 2.0
@@ -116,8 +118,9 @@ class Config(_Table, frozen=True):
         """The model's card, without its calibrations."""
         fields = msgspec.structs.asdict(self.model)
         beam_width, network = fields.pop("beam_width"), self.network
+        stay_score = STAY_SCORE + fields.pop("stay_bonus")
         decoding = (
-            CrfDecoding(network.state_len, STAY_SCORE, beam_width)
+            CrfDecoding(network.state_len, stay_score, beam_width)
             if isinstance(network, LstmCrfConfig)
             else CtcDecoding(beam_width)
         )

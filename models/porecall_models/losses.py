@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from porecall.card import CrfDecoding, ModelCard
 from porecall_models.batches import Batch
+from porecall_models.config import STAY_SCORE
 from porecall_server.kernels.vector import kernel
 
 Floats = NDArray[np.float32]
@@ -40,7 +41,7 @@ def loss_and_gradient(
     # Each kernel replaces its input by the gradient.
     if isinstance(card.decoding, CrfDecoding):
         values = values.clamp_(-_SCORE_LIMIT, _SCORE_LIMIT).exp_().cpu().contiguous()
-        stay = np.float32(np.exp(card.decoding.stay_score))
+        stay = np.float32(np.exp(STAY_SCORE))
         total = _crf(values.numpy(), stay, batch.bases, positions)
     else:
         values = values.softmax(2).clamp_(min=1e-12).cpu().contiguous()

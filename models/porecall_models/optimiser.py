@@ -18,7 +18,7 @@ _NEW_BASES_EVERY = 40
 
 def learning_rate(training: Training, step: int) -> float:
     done = step / training.steps
-    warm = min((step + 1) / min(_WARM_UP_STEPS, 0.02 * training.steps), 1.0)
+    warm = min((step + 1) / min(_WARM_UP_STEPS, max(0.02 * training.steps, 20)), 1.0)
     fall = 1 - done if training.schedule == "linear" else 0.1 ** ((done > 0.66) + (done > 0.83))
     return float(training.learning_rate * warm * fall)
 

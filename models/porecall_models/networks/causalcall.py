@@ -5,6 +5,7 @@ from torch import nn
 from torch.nn import functional
 
 from porecall_models.config import CausalcallConfig
+from porecall_models.networks.scores import Scores
 
 
 class GatedConvolution(nn.Module):
@@ -41,6 +42,11 @@ class Block(nn.Module):
         self.first = GatedConvolution(inputs, dilation, config)
         self.second = GatedConvolution(config.filters, dilation, config)
         self.shortcut = None if inputs == config.filters else nn.Linear(inputs, config.filters)
+        if inputs == 1:  # Sharp filters, with thresholds all over the signal's range.
+            nn.init.constant_(self.first.length, 4.0)
+            nn.init.normal_(self.first.bias, std=1.5)
+        else:
+            nn.init.constant_(self.second.length, 0.5)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         kept = x if self.shortcut is None else self.shortcut(x)
@@ -55,7 +61,10 @@ class Causalcall(nn.Module):
             for index, dilation in enumerate(config.dilations)
         )
         self.dense = nn.Linear(config.filters, config.dense_units)
-        self.scores = nn.Linear(config.dense_units, 5)
+        self.scores = Scores(config.dense_units, 5)
+        # It starts by calling mostly blanks, as it will end.
+        self.scores.weight.data *= 0.1
+        self.scores.bias.data = torch.tensor([0.9, 0, 0, 0, 0])
 
     def forward(self, signal: torch.Tensor) -> torch.Tensor:
         x = signal.transpose(1, 2)

@@ -5,10 +5,9 @@ from torch import nn
 from torch.nn import functional
 
 from porecall_models.config import LstmCrfConfig
+from porecall_models.networks.scores import Scores
 
 _FEATURES, _FEATURE_TAPS = 16, 5
-#: Scores span several units and an LSTM's output far less, so their weights must grow faster.
-_SCORE_GAIN = 4.0
 
 
 class Lstm(nn.Module):
@@ -42,7 +41,7 @@ class LstmCrf(nn.Module):
         self.lstms = nn.ModuleList(
             Lstm(width, (config.layers - index) % 2 == 1) for index in range(config.layers)
         )
-        self.scores = nn.Linear(width, 4 ** (config.state_len + 1))
+        self.scores = Scores(width, 4 ** (config.state_len + 1))
         nn.init.normal_(self.features.weight, std=0.7)
         nn.init.zeros_(self.scores.bias)
 
@@ -63,7 +62,5 @@ class LstmCrf(nn.Module):
         ).tanh()
         for lstm in self.lstms:
             x = lstm(x)
-        return functional.linear(x, *self.score_weights())
-
-    def score_weights(self) -> tuple[torch.Tensor, torch.Tensor]:
-        return _SCORE_GAIN * self.scores.weight, _SCORE_GAIN * self.scores.bias
+        scores: torch.Tensor = self.scores(x)
+        return scores
