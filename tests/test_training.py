@@ -218,6 +218,15 @@ def test_fine_tuning_starts_from_the_checkpoints_weights(data, tiny_run, tmp_pat
     torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
 
 
+def test_averaging_gives_the_mean_weights_of_one_network(data, tiny_run, tmp_path):
+    train(data / "dataset", "-o", tmp_path, *TINY, "training.steps=1", "--seed", 5)
+    train("average", tiny_run, tmp_path / "last.ckpt", "-o", tmp_path / "mean")
+    one, other, mean = (read_checkpoint(p).weights for p in (tiny_run, tmp_path, tmp_path / "mean"))
+    torch.testing.assert_close(mean, {name: (one[name] + other[name]) / 2 for name in one})
+    with pytest.raises(UsageError, match="another network"):
+        train("average", tiny_run, ROOT / "tests/stored/checkpoint-1", "-o", tmp_path / "mixed")
+
+
 @pytest.mark.parametrize("padding", ["causal", "both"])
 def test_causalcall_at_its_published_width_trains_exports_and_serves(data, tmp_path, padding):
     options = ["--calls", data / "few.fa", "--validation-share", 0]

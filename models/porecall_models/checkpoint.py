@@ -3,7 +3,8 @@
 import io
 import os
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,3 +93,16 @@ def read_checkpoint(path: Path) -> Checkpoint:
         f"the checkpoint {path} has format version {version}, and this porecall reads version "
         f"{FORMAT_VERSION}; upgrade porecall"
     )
+
+
+def average_checkpoints(paths: Sequence[Path]) -> Checkpoint:
+    """The first checkpoint, with the mean weights of all. They should descend from one run."""
+    first, *others = checkpoints = [read_checkpoint(path) for path in paths]
+    for path, other in zip(paths[1:], others, strict=True):
+        if other.config.network != first.config.network:
+            raise UsageError(f"{path} is from another network than {paths[0]}")
+    weights = {
+        name: torch.stack([one.weights[name] for one in checkpoints]).mean(0)
+        for name in first.weights
+    }
+    return replace(first, weights=weights, progress=None)

@@ -22,6 +22,7 @@ def main(argv: Sequence[str]) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     _add_prepare(commands.add_parser("prepare", help="label signal, and write a dataset"))
     _add_train(commands.add_parser("train", help="train a network on a dataset, or resume"))
+    _add_average(commands.add_parser("average", help="average the weights of checkpoints"))
     simulate.add_command(commands)
     named = not argv or argv[0] in (*commands.choices, "-h", "--help", "--version")
     arguments = parser.parse_args(argv if named else ["train", *argv])
@@ -141,6 +142,24 @@ def _train(arguments: argparse.Namespace) -> int:
 
     device = open_device(arguments.device, arguments.threads)
     train(config, dataset, arguments.output, device, arguments.init, arguments.stop_at)
+    return 0
+
+
+def _add_average(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(handler=_average)
+    parser.description = "Average checkpoints from one run, which often beats each of them."
+    parser.add_argument("checkpoints", type=Path, nargs="+", metavar="CHECKPOINT")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="CHECKPOINT")
+    parser.add_argument("--force", action="store_true", help="overwrite the output")
+
+
+def _average(arguments: argparse.Namespace) -> int:
+    from porecall_models.checkpoint import average_checkpoints, write_checkpoint
+    from porecall_models.output_files import new_files
+
+    inputs, output = arguments.checkpoints, arguments.output
+    with new_files([output], inputs=inputs, force=arguments.force) as unfinished:
+        write_checkpoint(unfinished[output], average_checkpoints(inputs))
     return 0
 
 
