@@ -27,6 +27,7 @@ from porecall_models.simulate.pore import bundled_pore
 from porecall_models.simulate.reads import random_genome, simulate_reads
 from porecall_models.train import train as train_network
 from porecall_server.model_file import read_model
+from porecall_server.runtime import open_session
 from real_data import ROOT
 
 TINY = ["--set", "network.width=16", "network.layers=1", "training.batch_chunks=4"]
@@ -324,6 +325,16 @@ def test_export_takes_settings_and_replaces_nothing_unasked(tiny_run, tmp_path):
     export(*options, "--force", "--set", "model.segment_samples=2000")
     after = read_model(tmp_path / "2024.onnx").card
     assert after == msgspec.structs.replace(before, segment_samples=2000) != before
+
+
+def test_a_stay_bonus_raises_only_the_blanks_score(tmp_path):
+    scores = []
+    for bonus in (0, 1.5):
+        path = tmp_path / f"{bonus}.onnx"
+        export(ROOT / "tests/stored/checkpoint-1", "-o", path, "--set", f"model.stay_bonus={bonus}")
+        signal = {"signal": np.ones((1, 1, 9), np.float32)}
+        scores += open_session(read_model(path).network).run(None, signal)
+    np.testing.assert_allclose(scores[1][4, 0] - scores[0][4, 0], [1.5, 0, 0, 0, 0], atol=1e-5)
 
 
 def test_the_quality_curve_recovers_true_error_rates():

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import onnx
 
-from porecall.card import ModelCard, Quality
+from porecall.card import CtcDecoding, ModelCard, Quality
 from porecall.errors import ModelError, UsageError
 from porecall.reads import Read, Run
 from porecall.segments import prepare
@@ -54,6 +54,8 @@ def export_checkpoint(
     if output.exists() and not force:
         raise UsageError(f"{output} exists; give another --name, or --force to replace it")
     network = checkpoint.network()
+    if isinstance(card.decoding, CtcDecoding):  # A CRF's stay score is in its card instead.
+        network.scores.raise_score(0, config.model.stay_bonus)
     graph, in_torch = to_onnx(network), torch_runner(network)
     _check_against_torch(graph, card, in_torch)
     if dataset_path:

@@ -92,7 +92,7 @@ class Serving(_Table, frozen=True):
     overlap_samples: int = 200
     #: With one, CTC decoding is greedy and CRF decoding follows the posteriors.
     beam_width: Annotated[int, Meta(ge=1, le=64)] = 1
-    #: Added to a CRF's stay score when decoding. Above zero, it trades insertions for deletions.
+    #: Added at export to the score of a CRF's stay or CTC's blank. More gives shorter calls.
     stay_bonus: Annotated[float, Meta(ge=-2, le=2)] = 0.0
 
 

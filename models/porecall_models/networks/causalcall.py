@@ -64,7 +64,8 @@ class Causalcall(nn.Module):
         self.scores = Scores(config.dense_units, 5)
         # It starts by calling mostly blanks, as it will end.
         self.scores.weight.data *= 0.1
-        self.scores.bias.data = torch.tensor([0.9, 0, 0, 0, 0])
+        nn.init.zeros_(self.scores.bias)
+        self.scores.raise_score(0, 3.6)
 
     def forward(self, signal: torch.Tensor) -> torch.Tensor:
         x = signal.transpose(1, 2)

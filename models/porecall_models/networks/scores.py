@@ -13,5 +13,8 @@ class Scores(nn.Linear):
         """Those of the plain linear layer that does the same."""
         return _GAIN * self.weight, _GAIN * self.bias
 
+    def raise_score(self, index: int, amount: float) -> None:
+        self.bias.data[index] += amount / _GAIN
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return functional.linear(x, *self.weights())
