@@ -119,6 +119,8 @@ def test_bad_files_and_reads_are_named_and_the_rest_is_called(tmp_path, server, 
         (["--model", "no/where"], "there is no model at"),
         (["--ignore-chemistry"], "needs --model"),
         (["missing.pod5"], "missing.pod5"),
+        ([""], "the name of an input is empty"),
+        (["/dev/null"], "not named as"),
         (["-o", "calls.txt"], "cannot tell the format"),
         (["--server", "http://a:b"], "not an address"),
         (["--no-such-flag"], "--help"),
@@ -193,6 +195,23 @@ def test_a_killed_client_leaves_no_server_and_no_socket(tmp_path_factory, r9_fil
     assert not list(temporary.iterdir())
     os.close(reader)
     os.close(writer)
+
+
+def test_a_closed_log_does_not_stop_the_job(tmp_path, server, r9_file):
+    process = start("basecall-client", r9_file, "--server", server.address, "-o", tmp_path / "a.fq")
+    process.stderr.close()
+    assert (process.wait(120), len(fastq_records(tmp_path / "a.fq"))) == (0, 24)
+
+
+def test_in_the_api_a_later_read_without_a_model_fails_and_a_first_one_raises(caller):
+    good, rna = *noise_reads([900]), *noise_reads([900], porecall.Run(4000, "FLO-MIN004RA"))
+    assert [bool(outcome.calls) for outcome in caller.call([good, rna, good])] == [
+        True,
+        False,
+        True,
+    ]
+    with pytest.raises(porecall.UsageError, match="no model for rna004"):
+        next(caller.call([rna]))
 
 
 def test_a_terminal_shows_a_progress_bar(tmp_path, server, r9_file):

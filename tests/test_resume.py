@@ -152,7 +152,7 @@ def test_output_that_someone_else_has_changed_or_removed_is_not_taken_for_done(t
     caller.call_files("in", "a.fastq")
     whole = (tmp_path / "a.fastq").read_bytes()
     (tmp_path / "a.fastq").write_bytes(whole + b"precious")
-    with pytest.raises(porecall.UsageError, match="exists; give --force"):
+    with pytest.raises(porecall.UsageError, match="has been changed since; give --force"):
         caller.call_files("in", "a.fastq")
     (tmp_path / "a.fastq").unlink()
     caller.call_files("in", "a.fastq")
@@ -273,6 +273,51 @@ def test_a_folders_finished_files_may_be_moved_away_but_are_never_overwritten(tm
     (tmp_path / "out" / "porecall.journal").unlink()
     with pytest.raises(porecall.UsageError, match="exists; give --force"):
         caller.call_files("in", "out/")
+
+
+def test_a_folder_loses_no_file_before_force_has_a_new_one(tmp_path, caller):
+    caller.call_files("in", "out/")
+    (first,) = tmp_path.glob("out/**/*.bam")
+    (stranger := first.with_name(first.name.replace("_0.", "_7."))).write_text("precious")
+    caller.call_files("in", "out/")
+    stop_after(3, caller, "out/", force=True)
+    assert (len(names(first)), stranger.read_text()) == (6, "precious")
+    caller.call_files("in", "out/", force=True)
+    assert list(tmp_path.glob("out/**/*.bam*")) == [first]
+
+
+def test_input_that_is_reached_another_way_or_renamed_is_counted_once(tmp_path, caller):
+    stop_after(2, caller, "a.bam", summary="s.txt")
+    (tmp_path / "link").symlink_to("in")
+    (tmp_path / "in" / "a.pod5").rename("in/renamed.pod5")
+    for name in "link", f"../{tmp_path.name}/in":
+        totals = caller.call_files(name, "a.bam", summary="s.txt")
+        assert (totals.ok, totals.reads, len(names("a.bam"))) == (True, 7, 6)
+    assert (tmp_path / "s.txt").read_text().count("\n") == 1 + 7
+
+
+@pytest.mark.parametrize(
+    ("name", "lost", "summary", "message"),
+    [
+        ("a.bam", ".a.bam.journal", "s.txt", "with no journal"),
+        ("a.bam", "s.txt.partial", "s.txt", "s.txt.partial is missing"),
+        ("out/", "s.txt.partial", "s.txt", "s.txt.partial is missing"),
+        ("a.bam", "nothing", os.devnull, "--summary was"),
+    ],
+)
+def test_unfinished_work_is_not_thrown_away_unasked(tmp_path, caller, name, lost, summary, message):
+    stop_after(3, caller, name, summary="s.txt")
+    (tmp_path / lost).unlink(missing_ok=True)
+    for _ in range(2):
+        with pytest.raises(porecall.UsageError, match=message):
+            caller.call_files("in", name, summary=summary)
+    assert caller.call_files("in", name, summary=summary, force=True).written == 6
+
+
+def test_an_output_cannot_be_a_link_to_signal(tmp_path, caller):
+    (tmp_path / "a.bam").symlink_to("in/a.pod5")
+    with pytest.raises(porecall.UsageError, match="a signal file"):
+        caller.call_files("in", "a.bam", force=True)
 
 
 def test_a_journal_of_a_later_release_is_refused(tmp_path, caller):

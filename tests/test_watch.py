@@ -1,5 +1,6 @@
 """Following MinKNOW's folders while they are written."""
 
+import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import pytest
 
 import porecall
 from porecall import watch
-from processes import client, start, wait_until
+from processes import Server, client, start, wait_until
 from signal_files import RUN, noise_reads, write_blow5, write_fast5, write_pod5
 
 
@@ -113,13 +114,51 @@ def test_runs_come_and_go_in_a_data_folder(tmp_path, server, name):
     assert sum(len(header["RG"]) for header in headers) == 2
 
 
-def test_a_folder_that_drops_out_for_a_while_is_waited_for(tmp_path, watching, caplog):
-    (folder := tmp_path / "share" / "pod5").mkdir(parents=True)
-    totals = watching(folder.parent, tmp_path / "calls.bam")
-    wait_until((tmp_path / ".calls.bam.journal").exists)
-    away = folder.parent.rename(tmp_path / "away")
-    wait_until(lambda: "cannot read" in caplog.text)
-    write_pod5(away / "pod5" / "0.pod5", noise_reads([900]))
-    (away / "final_summary_a.txt").touch()
-    away.rename(folder.parent)
-    assert (totals.result().ok, totals.result().written) == (True, 1)
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_a_share_that_drops_out_is_waited_for_and_in_the_end_reported(
+    tmp_path, watching, caplog, comes_back
+):
+    share, away = tmp_path / "share", tmp_path / "away"
+    (share / "pod5").mkdir(parents=True)
+    for number in range(2):
+        write_pod5(share / "pod5" / f"{number}.pod5", noise_reads([900_000] * 4, seed=number))
+
+    def drop_out(totals, expected):
+        if totals.reads == 1:
+            share.rename(away)
+
+    totals = watching(
+        share, tmp_path / "calls.bam", idle_s=60 if comes_back else 1, progress=drop_out
+    )
+    wait_until(lambda: "it will be tried again" in caplog.text)
+    if comes_back:
+        (away / "final_summary_a.txt").touch()
+        away.rename(share)
+    bad_files = totals.result().bad_files
+    assert (totals.result().written, len(bad_files)) == ((8, 0) if comes_back else (4, 2))
+
+
+def test_a_model_added_later_calls_new_files_at_once_and_failed_ones_at_the_next_start(
+    tmp_path, store
+):
+    reads, table = noise_reads([900] * 2), tmp_path / "s.txt.partial"
+    for name in "models", "data/a/b/pod5":
+        (folder := tmp_path / name).mkdir(parents=True)
+    write_pod5(folder / "0.pod5", reads[:1])
+    (folder / "cut.pod5").write_bytes(b"cut")
+    with Server("--models", tmp_path / "models") as server:
+        flags = "--watch", "--server", server.address, "-o", "out/", "--summary", "s.txt"
+        for count in 1, 2:
+            process = start("basecall-client", "data", *flags, cwd=tmp_path)
+            try:
+                wait_until(lambda: table.exists() and "no model" in table.read_text())
+                shutil.copytree(store, tmp_path / "models", dirs_exist_ok=True)
+                if count == 1:
+                    write_pod5(folder / "1.pod5", reads[1:])
+                wait_until(lambda count=count: len(called(tmp_path / "out")) == count)
+                time.sleep(1)
+            finally:
+                process.send_signal(signal.SIGTERM)
+                log = process.communicate(timeout=60)[1]
+            assert f"so far: 2 reads: {count} written" in log
+            assert "cut.pod5 is not whole yet" in log

@@ -6,21 +6,22 @@ import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from porecall.access import remote_server
 from porecall.card import ModelCard
-from porecall.choice import ModelChoice
-from porecall.connection import Catalogue, Connection, Endpoint
+from porecall.choice import ModelChoice, NoModel
+from porecall.connection import Catalogue, Connection, Endpoint, Offer
 from porecall.embedded import PrivateServer
 from porecall.errors import UsageError
 from porecall.job import FileJob, Progress, Round
 from porecall.journal import Start
 from porecall.pipeline import Choose, call_reads
 from porecall.readers import find_files, read_file
-from porecall.reads import Outcome, Read
+from porecall.readers.finding import as_paths
+from porecall.reads import Outcome, Read, Run
 from porecall.resuming import open_job
 from porecall.stream import RETRY_S, Stream
 from porecall.totals import Totals
@@ -51,12 +52,13 @@ class Basecaller:
         insecure: bool = False,
         threads: int | None = None,
         batchsize: int | None = None,
+        device: str | None = None,
         ignore_chemistry: bool = False,
         retry_s: float = RETRY_S,
     ) -> None:
         self._model, self._ignore_chemistry, self._retry_s = model, ignore_chemistry, retry_s
         path = _as_path(model)
-        settings = {"--threads": threads, "--batchsize": batchsize}
+        settings = {"--threads": threads, "--batchsize": batchsize, "--device": device}
         arguments = [f"{flag}={value}" for flag, value in settings.items() if value is not None]
         endpoint: Endpoint
         if server is None:
@@ -79,11 +81,11 @@ class Basecaller:
 
     def models(self) -> list[ModelCard]:
         """The cards of the server's models."""
-        return [offer.card for offer in self._catalogue.offers]
+        return [offer.card for offer in self._connection.catalogue().offers]
 
     def call(self, reads: Iterable[Read]) -> Iterator[Outcome]:
-        """Yield one outcome for each read, in order. Raises UsageError if no model fits."""
-        return self._call(reads, cache(self._choice.for_run))
+        """Yield one outcome for each read, in order. If no model fits the first, raise."""
+        return self._call(reads, _chooser(self._choice))
 
     def call_files(
         self,
@@ -100,8 +102,9 @@ class Basecaller:
         progress: Progress | None = None,
     ) -> Totals:
         """Do what `basecall-client` does. Look at the totals for failed reads and files."""
-        paths = [Path(name) for name in _listed(inputs)]
+        paths = as_paths(_listed(inputs))
         rounds = Watch(paths, idle_s) if watch else [Round(find_files(paths))]
+        self.__dict__.pop("_catalogue", None)  # The server's models may have changed.
         options = OutputOptions(output, summary, emit_moves, force, emit, fastq_tags)
         settings = {
             "input": [str(path.resolve()) for path in paths],
@@ -128,7 +131,9 @@ class Basecaller:
         wanted = None if self._model is None else str(self._model)
         if self._path:  # The private server has made that model its default.
             wanted = next(offer.card.name for offer in self._catalogue.offers if offer.is_default)
-        return ModelChoice(self._catalogue, wanted, self._ignore_chemistry)
+        return ModelChoice(
+            self._catalogue, wanted, self._ignore_chemistry, self._connection.catalogue
+        )
 
     def _call(self, reads: Iterable[Read], choose: Choose) -> Iterator[Outcome]:
         if not self.close.alive:
@@ -142,6 +147,22 @@ def read_files(inputs: Inputs) -> Iterator[Read]:
     """Yield the reads in files and folders. A damaged file raises BadFileError."""
     for path in find_files(_listed(inputs)):
         yield from read_file(path)
+
+
+def _chooser(choice: ModelChoice) -> Choose:
+    models: dict[Run, Offer | str] = {}
+
+    def choose(run: Run) -> Offer | str:
+        if run not in models:
+            try:
+                models[run] = choice.for_run(run)
+            except NoModel as error:
+                if not models:
+                    raise
+                models[run] = str(error)
+        return models[run]
+
+    return choose
 
 
 def _listed(inputs: Inputs) -> Iterable[str | Path]:

@@ -2,11 +2,12 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from porecall.chemistry import chemistry_of, could_fit, describe, states_chemistry
 from porecall.connection import Catalogue, Offer
-from porecall.errors import ModelError, UsageError
+from porecall.errors import ModelError, PorecallError, UsageError
 from porecall.reads import Run
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,16 @@ class NoModel(UsageError):
 
 
 class ModelChoice:
-    def __init__(self, catalogue: Catalogue, wanted: str | None, ignore_chemistry: bool) -> None:
+    """`refresh` asks the server anew, in case a model that is lacking has been added since."""
+
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        wanted: str | None,
+        ignore_chemistry: bool,
+        refresh: Callable[[], Catalogue] | None = None,
+    ) -> None:
+        self._refresh = refresh
         self._wanted = wanted
         self._ignore_chemistry = ignore_chemistry
         self._candidates = _named(catalogue, wanted) if wanted else catalogue.offers
@@ -40,7 +50,17 @@ class ModelChoice:
         return offer
 
     def for_run(self, run: Run) -> Offer:
-        offer = self._choose(run)
+        try:
+            offer = self._choose(run)
+        except NoModel:
+            if not self._refresh:
+                raise
+            with suppress(PorecallError):
+                catalogue, known = self._refresh(), {o.card.chemistry for o in self._candidates}
+                offers = _named(catalogue, self._wanted) if self._wanted else catalogue.offers
+                added = (offer for offer in offers if offer.card.chemistry not in known)
+                self._candidates = [*self._candidates, *added]
+            offer = self._choose(run)
         if offer.card.name not in self._announced:
             self._announced.add(offer.card.name)
             log.info("model %s for %s", offer.card.name, describe(run))
@@ -53,8 +73,13 @@ class ModelChoice:
         if usual:
             return min(usual, key=_preference)
         if not self._wanted:
-            if states_chemistry(run):
+            if (chemistry := chemistry_of(run)) and chemistry.startswith("dna"):
                 raise NoModel(f"there is no model for {describe(run)}; {_HOW_TO_ADD}")
+            if states_chemistry(run):
+                raise NoModel(
+                    f"there is no model for {describe(run)}, and none can be imported; "
+                    "--model with --ignore-chemistry forces one"
+                )
             raise NoModel(f"the reads are of {describe(run)}; choose a model with --model")
         fitting = [offer for offer in self._candidates if could_fit(offer.card, run)]
         if not fitting and not self._ignore_chemistry:

@@ -104,6 +104,7 @@ def main(argv: Sequence[str]) -> int:
         insecure=arguments.insecure,
         threads=arguments.threads,
         batchsize=arguments.batchsize,
+        device=arguments.device,
         ignore_chemistry=arguments.ignore_chemistry,
         retry_s=arguments.retry_for,
     )

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -34,7 +35,10 @@ class _StderrHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        print(label + self.format(record), file=sys.stderr, flush=True)
+        try:
+            print(label + self.format(record), file=sys.stderr, flush=True)
+        except OSError:  # Losing the log must not stop the work, nor fail the flush at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def run_command(main: Callable[[Sequence[str]], int]) -> NoReturn:
@@ -43,6 +47,7 @@ def run_command(main: Callable[[Sequence[str]], int]) -> NoReturn:
         logging.getLogger(name).addHandler(_StderrHandler())
         logging.getLogger(name).setLevel(logging.INFO)
         logging.getLogger(name).propagate = False
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its errors reach us, and we explain them.
     # Unwind on SIGTERM as on Ctrl-C, so that files are closed and children stopped.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

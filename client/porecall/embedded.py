@@ -37,7 +37,9 @@ class PrivateServer:
         assert self._child.stdout is not None
         self._greeting = self._greeting or self._child.stdout.readline()
         if not self._greeting:
-            if (status := self._child.wait()) < 0:  # It was killed, and another may not be.
+            if (
+                not 0 < (status := self._child.wait()) < 128
+            ):  # It was killed, and another may not be.
                 raise Unreachable(CLOSED)
             raise ServerError(f"{self} did not start (exit status {status})")
         greeting: dict[str, str] = json.loads(self._greeting)

@@ -1,6 +1,7 @@
 """One job on files: choose their models, call the reads that are still owed, and commit."""
 
 import logging
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -39,6 +40,10 @@ class Round:
     files: Sequence[Path]
     #: Whether these are all of the input, so that any other file has gone.
     is_everything: bool = True
+    #: Why parts of the input could not be looked at. They count as bad files.
+    faults: Sequence[str] = ()
+    #: Whether what has failed may now work, as when a network share is back.
+    is_retry: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,27 +63,36 @@ class FileJob:
         self._models: dict[Run, Offer | str] = dict(known)
         self._new_groups: list[Group] = []
         self._recorded = past.states[-1] if past.states else OutputState()
-        self._retry_failures = self._recorded.finished
+        self._refusals: set[str] = set()
         self._recent = Totals()
         self._expected_reads: int | None = 0
         #: For each read being called, its file; and among those, where each file ends.
         self._sources: deque[str | _End] = deque()
 
     def run(self, rounds: Iterable[Round], options: OutputOptions) -> Totals:
+        faults: list[str] = []
         with open_output(options, self._header, self._past.states, self._record) as output:
             if self._past.states and not output.untouched:
                 log.info("resuming after %s reads", f"{self._ledger.totals().reads:,}")
-            for each in rounds:
-                self._run_round(each, output)
+            try:
+                for each in rounds:
+                    self._run_round(each, output)
+                    faults += each.faults
+            except (KeyboardInterrupt, SystemExit, ServerError):
+                for line in self._ledger.totals().lines():
+                    log.info("so far: %s", line.strip())
+                raise
             if output.untouched:
                 log.info("%s is finished already, and there is nothing new", options.path)
-        return self._ledger.totals()
+        return Totals.sum([self._ledger.totals(), Totals(bad_files=faults)])
 
     def _run_round(self, this: Round, output: Output) -> None:
-        files = [path.absolute() for path in this.files]
-        for message in self._ledger.settle_absent(files) if this.is_everything else ():
+        if this.is_retry:
+            self._ledger.allow_retries()
+        skips, runs = self._survey(this.files)
+        present = (Path(os.path.realpath(path)) for path in this.files)
+        for message in self._ledger.settle_absent(present) if this.is_everything else this.faults:
             log.error("%s", message)
-        skips, runs = self._survey(files)
         output.add_groups(self._choose(runs, must_fit=this.is_everything))
         if skips and not output.untouched:
             output.open()
@@ -101,14 +115,16 @@ class FileJob:
         """Find the files with work left, how many reads to skip in each, and their runs."""
         skips: dict[Path, int] = {}
         runs: dict[Run, None] = {}
-        for path in files:
-            if (skip := self._ledger.begin(path, self._retry_failures)) is None:
+        real = {path: Path(os.path.realpath(path)) for path in files}
+        # Second tries come last, so that they cannot take up all the time between frequent stops.
+        for path in sorted(real, key=lambda path: self._ledger.is_retry(real[path])):
+            if (skip := self._ledger.begin(real[path])) is None:
                 continue
             try:
                 found = survey(path)
             except BadFileError as error:
                 log.error("%s", error)
-                self._ledger.end(str(path), str(error))
+                self._ledger.end(str(real[path]), str(error))
                 continue
             skips[path] = skip
             runs |= dict.fromkeys(found.runs)
@@ -122,7 +138,7 @@ class FileJob:
         """Give the new read groups."""
         groups, refusals = [], {}
         for run in runs:
-            if run in self._models:
+            if isinstance(self._models.get(run), Offer):
                 continue
             try:
                 self._models[run] = offer = self._choice.for_run(run)
@@ -134,12 +150,14 @@ class FileJob:
         for refusal in refusals.values():
             if must_fit and not any(isinstance(model, Offer) for model in self._models.values()):
                 raise refusal
-            log.warning("some reads will fail: %s", refusal)
+            if str(refusal) not in self._refusals:
+                self._refusals.add(str(refusal))
+                log.warning("some reads will fail: %s", refusal)
         return groups
 
     def _reads(self, skips: dict[Path, int]) -> Iterator[Read]:
         for path, skip in skips.items():
-            name, fault = str(path), ""
+            name, fault = os.path.realpath(path), ""
             try:
                 for read in read_file(path, skip):
                     self._sources.append(name)
@@ -161,6 +179,10 @@ class FileJob:
         self._end_files()
         self._recent.add(news or outcome)
         if news:
+            if output.untouched:
+                log.warning(
+                    "adding reads to output that was finished, from %s", news.read.file_name
+                )
             output.write(news)
             if news.has_failed and self._recent.failed.total() <= _MAX_LOGGED_READS:
                 read = news.read

@@ -63,6 +63,8 @@ class Journal:
 
     def __init__(self, path: Path, output_name: str) -> None:
         self._path = path
+        #: A journal that is still new when it is closed is removed.
+        self.is_new = not path.exists()
         self._file = open_locked(path, os.O_CREAT, output_name)
         self.start: Start | None = None
         self.commits: list[Commit] = []
@@ -92,7 +94,7 @@ class Journal:
         self.commits, self._keep_bytes, self._unwritten_start = [], 0, start
 
     def append(self, commit: Commit) -> None:
-        entries = commit.entries
+        entries, self.is_new = commit.entries, False
         changes = _Changes(commit.output, commit.groups, entries.files)
         data = _frame(changes, entries.settled_ids, entries.failed_ids)
         if self._unwritten_start:
@@ -112,7 +114,7 @@ class Journal:
 
     def close(self) -> None:
         with self._file, suppress(OSError):
-            if not os.fstat(self._file.fileno()).st_size:
+            if self.is_new:
                 self._path.unlink()
 
     def _frames(self) -> Iterator[tuple[Any, bytes, bytes, int]]:

@@ -13,6 +13,7 @@ from porecall.reads import Outcome, Record, State
 from porecall.totals import Totals
 
 DUPLICATE = "its read id was met before"
+_ABSENT = -1, -1
 
 
 @dataclass
@@ -41,36 +42,61 @@ def file_version(path: Path) -> tuple[int, int]:
     try:
         status = path.stat()
     except OSError:  # Reading it will report the cause.
-        return -1, -1
+        return _ABSENT
     return status.st_size, status.st_mtime_ns
 
 
 class Ledger:
-    """Files are known by their absolute paths."""
+    """Files are known by their real paths."""
 
     def __init__(self, history: Sequence[Entries] = ()) -> None:
         self._files = {name: state for entries in history for name, state in entries.files.items()}
         self._settled = IdSet(b"".join(entries.settled_ids for entries in history))
         self._failed = IdSet(b"".join(entries.failed_ids for entries in history))
+        self._names = {state.version: name for name, state in self._files.items()}
         self._changed: set[str] = set()
+        #: Failures are tried again once each time the job is started.
+        self._begun: set[str] = set()
 
-    def begin(self, path: Path, retry_failures: bool) -> int | None:
+    def begin(self, path: Path) -> int | None:
         """How many of the file's reads to skip, or None if there is nothing to do for it."""
-        version, state = file_version(path), self._files.get(str(path))
-        if state is None:
-            self._files[str(path)] = FileState(version)
-            return 0
-        if state.version == version:
+        name, version = str(path), file_version(path)
+        is_first_try = name not in self._begun
+        self._begun.add(name)
+        state = self._files.get(name)
+        if state and state.done and state.totals.ok and version == _ABSENT:
+            return None
+        if state and state.version == version:
             if not state.done:
                 return state.position
-            if state.totals.ok or (state.position and not retry_failures):
+            if state.totals.ok or not is_first_try:
                 return None
+        if not (state := state or self._moved(version)):
+            self._files[name] = FileState(version)
+            return 0
         state.totals.forget_failures()
-        self._files[str(path)] = FileState(
-            version, 0, False, state.totals, True, state.totals.reads
-        )
-        self._changed.add(str(path))
+        self._files[name] = FileState(version, 0, False, state.totals, True, state.totals.reads)
+        self._changed.add(name)
         return 0
+
+    def allow_retries(self) -> None:
+        self._begun.clear()
+
+    def is_retry(self, path: Path) -> bool:
+        return (state := self._files.get(str(path))) is not None and state.done
+
+    def _moved(self, version: tuple[int, int]) -> FileState | None:
+        """Take over the account of a file like this one that has left its place.
+
+        It may be another file after all, so it is still read again, and its read ids decide.
+        """
+        name = self._names.get(version)
+        if name is None or version == _ABSENT or file_version(Path(name)) != _ABSENT:
+            return None
+        del self._names[version]
+        state, self._files[name] = self._files[name], FileState(_ABSENT, done=True)
+        self._changed.add(name)
+        return state
 
     def is_settled(self, read_id: str) -> bool:
         return digest(read_id) in self._settled
@@ -99,6 +125,7 @@ class Ledger:
     def end(self, path: str, fault: str = "") -> None:
         state = self._files[path]
         state.done, state.totals.bad_files = True, [fault] if fault else []
+        self._names[state.version] = path
         self._changed.add(path)
 
     def settle_absent(self, present: Iterable[Path]) -> list[str]:
@@ -111,7 +138,7 @@ class Ledger:
                 self.end(name, messages[-1])
             elif state.totals.bad_files and not state.totals.reads:
                 self.end(name)  # Nothing came of it, and the user has removed it.
-                state.version = -1, -1
+                state.version = _ABSENT
         return messages
 
     def take_entries(self) -> Entries:

@@ -9,9 +9,15 @@ from porecall.connection import Catalogue
 from porecall.errors import UsageError
 from porecall.journal import Commit, Group, Journal, Start
 from porecall.ledger import Ledger
-from porecall.writers.destinations import refusing
+from porecall.writers.destinations import File, refusing
 from porecall.writers.options import Plan
-from porecall.writers.recovery import OutputState, is_complete, is_whole
+from porecall.writers.recovery import (
+    OutputState,
+    is_complete,
+    is_whole,
+    take_back_parts,
+    why_not_whole,
+)
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +27,7 @@ class Past:
     """What earlier runs of a job have done. It is empty for a new job."""
 
     start: Start
-    #: None where the output is a stream, which cannot be resumed.
+    #: None where the calls go to a stream, which cannot be resumed.
     journal: Journal | None
     states: list[OutputState] = field(default_factory=list)
     groups: list[Group] = field(default_factory=list)
@@ -45,7 +51,14 @@ def open_job(chosen: Plan, start: Start, catalogue: Callable[[], Catalogue]) -> 
             else:
                 chosen.check()
                 journal.begin(start)
-                yield Past(start, journal)
+                try:
+                    yield Past(start, journal)
+                finally:  # Even an empty journal shows that an unfinished file is this job's.
+                    journal.is_new &= not _is_unfinished(chosen)
+
+
+def _is_unfinished(chosen: Plan) -> bool:
+    return isinstance(chosen.calls, File) and chosen.calls.partial.exists()
 
 
 def _recall(journal: Journal, commits: list[Commit]) -> Past:
@@ -65,22 +78,31 @@ def _usable_commits(
             "upgrade porecall, or give --force to start again"
         )
     if not (journal.start and commits and chosen.calls.exists()):
+        if _is_unfinished(chosen) and journal.is_new and not force:
+            raise UsageError(f"{name}.partial exists, with no journal; give --force to replace it")
         return 0
-    difference = _changed_setting(journal.start, start)
-    if not difference:
-        if force and is_complete(chosen, commits[-1].output):
+    states = [commit.output for commit in commits]
+    if not (obstacle := _changed_setting(journal.start, start)):
+        is_resumable = not chosen.summary or isinstance(chosen.summary, File)
+        if not is_resumable or (force and is_complete(chosen, states[-1])):
             return 0
-        kept = len(commits)
-        while kept and not is_whole(chosen, commits[kept - 1].output):
+        kept = len(states)
+        while kept and not is_whole(chosen, states[kept - 1]):
             kept -= 1
-        if 0 < kept < len(commits):
-            log.warning("the end of %s is damaged, so its last reads will be called again", name)
-        if not kept or not (difference := _changed_model(commits[:kept], catalogue())):
+        obstacle = (
+            _changed_model(commits[:kept], catalogue()) if kept else why_not_whole(chosen, states)
+        )
+        if not obstacle:
+            if kept < len(states):
+                log.warning(
+                    "the end of %s is damaged, so its last reads will be called again", name
+                )
+                take_back_parts(chosen, states[:kept], states[kept:])
             return kept
     if force:
         return 0
-    stands = "exists" if commits[-1].output.finished else "is unfinished"
-    raise UsageError(f"{name} {stands}, and {difference}; give --force to start it again")
+    stands = "exists" if states[-1].finished else "is unfinished"
+    raise UsageError(f"{name} {stands}, and {obstacle}; give --force to start it again")
 
 
 def _changed_setting(before: Start, now: Start) -> str:

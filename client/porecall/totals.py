@@ -60,7 +60,8 @@ class Totals:
 
     def lines(self) -> list[str]:
         lines = [
-            f"{self.reads:,} reads: {self.written:,} written ({self.bases:,} bases), "
+            f"{self.reads:,} read{'' if self.reads == 1 else 's'}: "
+            f"{self.written:,} written ({self.bases:,} bases), "
             f"{self.filtered.total():,} filtered, {self.failed.total():,} failed"
         ]
         for state, reasons in (("filtered", self.filtered), ("failed", self.failed)):

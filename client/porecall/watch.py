@@ -25,8 +25,8 @@ LATE_FILES_S = 60
 _SCAN_S = 0.5
 #: How long a file must stand unchanged. Longer where its format has no mark at its end.
 _SETTLE_S = {".pod5": 0.4, ".blow5": 0.4, ".fast5": 3.0, ".slow5": 3.0}
-#: Where MinKNOW and sync tools keep files that they are still writing.
-_WORKING_FOLDER = re.compile(r"tmp|\..*")
+#: Where sync tools keep files that they are still writing, and file servers keep snapshots.
+_HIDDEN_FOLDER = re.compile(r"\..*")
 _SIGNAL_FOLDER = re.compile(r"(pod5|fast5|[sb]low5)(_pass|_fail|_skip)?", re.IGNORECASE)
 _POD5_COUNT = re.compile(r"^pod5_files_in_final_dest\s*=\s*(\d+)\s*$", re.MULTILINE)
 
@@ -54,6 +54,17 @@ class Watch:
 
     def __iter__(self) -> Iterator[Round]:
         log.info("watching %s", ", ".join(map(str, self._given)))
+        try:
+            yield from self._follow()
+        except (KeyboardInterrupt, SystemExit):
+            for path in (path for path, seen in self._files.items() if not seen.is_handed_over):
+                log.warning("%s is not whole yet, and has not been called", path)
+            raise
+        # What is not whole or cannot be read by now is bad.
+        faults = sorted(f"cannot read {message}" for message in self._errors)
+        yield Round(list(self._files), not faults, faults)
+
+    def _follow(self) -> Iterator[Round]:
         ended_s = None
         while True:
             start_s = time.monotonic()
@@ -62,8 +73,11 @@ class Watch:
             summaries = [
                 next(run.glob("final_summary*.txt"), None) if run else None for run in runs
             ]
-            is_clean = self._scan()
+            was_clean, is_clean = not self._errors, self._scan()
             scan_s = time.monotonic() - start_s
+            if is_clean and not was_clean:
+                tried = [path for path, seen in self._files.items() if seen.is_handed_over]
+                yield Round(tried, is_everything=False, is_retry=True)
             if ready := self._ready():
                 yield Round(ready, is_everything=False)
                 continue
@@ -72,9 +86,8 @@ class Watch:
                 ended_s = ended_s or now_s
                 lacking = sum(map(self._lacking, self._folders, filter(None, summaries)))
                 waiting = lacking or not all(s.is_handed_over for s in self._files.values())
-                if (is_clean and not waiting) or now_s - max(
-                    ended_s, self._changed_s
-                ) > LATE_FILES_S:
+                is_late = now_s - max(ended_s, self._changed_s) > LATE_FILES_S
+                if is_late or (is_clean and not waiting):
                     log.info("the run has ended")
                     if lacking:
                         log.warning(
@@ -86,13 +99,11 @@ class Watch:
                 log.info("nothing has changed for %g s, so the watch ends", idle_s)
                 break
             time.sleep(max(_SCAN_S, 4 * scan_s))
-        # What is not whole by now is a bad file.
-        yield Round(list(self._files), is_everything=is_clean)
 
     def _scan(self) -> bool:
         """Note what has changed. Give whether every folder could be read."""
         errors: list[OSError] = []
-        found = list(search(self._given, errors.append, _WORKING_FOLDER))
+        found = list(search(self._given, errors.append, _HIDDEN_FOLDER))
         now_s, before = time.monotonic(), self._files
         self._files = dict(before) if errors else {}
         for path in found:
@@ -123,13 +134,14 @@ class Watch:
 
     def _run_folder(self, folder: Path) -> Path | None:
         """The folder of the one run that `folder` is or lies in. None for a folder of runs."""
-        for inner in folder, folder.parent:
-            if _SIGNAL_FOLDER.fullmatch(inner.name):
-                return inner.parent
         try:
             names = [path.name for path in folder.iterdir()]
         except OSError:
             return None
+        if not any(name.startswith("final_summary") for name in names):
+            for inner in folder, folder.parent:
+                if _SIGNAL_FOLDER.fullmatch(inner.name):
+                    return inner.parent
         marks = (
             _SIGNAL_FOLDER.fullmatch(name)
             or name.startswith("final_summary")

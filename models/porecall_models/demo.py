@@ -24,8 +24,8 @@ def main(argv: Sequence[str]) -> int:
         reads, reference, calls = (Path(folder, name) for name in ("r.pod5", "r.fa", "r.fastq"))
         write_genome(reference, genome := random_genome())
         print("Calling one read first, which compiles the kernels on a new machine.", flush=True)
-        write_reads(reads, simulate_reads(genome, 1))
-        _call(reads, calls, quietly=True)
+        write_reads(first := Path(folder, "first.pod5"), simulate_reads(genome, 1))
+        _call(first, first.with_suffix(".fastq"), quietly=True)
         print(f"Calling {count:,} simulated R9.4.1 reads.", flush=True)
         samples = write_reads(reads, simulate_reads(genome, count))
         seconds = _call(reads, calls, quietly=False)
@@ -40,7 +40,7 @@ def main(argv: Sequence[str]) -> int:
 
 def _call(reads: Path, calls: Path, quietly: bool) -> float:
     start_s = time.monotonic()
-    arguments = [str(reads), "--model", _MODEL, "--force", "-o", str(calls)]
+    arguments = [str(reads), "--model", _MODEL, "-o", str(calls)]
     result = subprocess.run(
         [sys.executable, "-m", "porecall", *arguments], stderr=subprocess.PIPE if quietly else None
     )

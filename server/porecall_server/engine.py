@@ -89,9 +89,10 @@ class Engine:
 
     def load(self, route: Route) -> Model:
         """Slow, so for a thread of its own."""
-        stored = self.store.scan().get(route.model)
-        if stored is None:
-            raise ModelError(f"the server has no model named {route.model[:200]!r}")
+        models = self.store.scan()
+        if (stored := models.get(route.model)) is None:
+            names = ", ".join(models)
+            raise ModelError(f"the server has no model named {route.model[:200]!r}, only {names}")
         if stored.fault:
             raise ModelError(stored.fault)
         if route.fingerprint not in ("", self.fingerprint(stored)):

@@ -18,17 +18,24 @@ def find_files(inputs: Iterable[str | Path]) -> list[Path]:
 
     A file reached twice, by any link, is listed once.
     """
-    names = list(inputs)
-    if "" in names:  # An unset shell variable, which would otherwise mean the working directory.
-        raise UsageError("the name of an input is empty")
-    paths = [Path(name) for name in names]
+    paths = as_paths(inputs)
     for path in paths:
-        if os.path.isfile(path) and path.suffix.lower() not in FORMATS:  # noqa: PTH113
+        is_named = path.suffix.lower() in FORMATS
+        if not is_named and os.path.exists(path) and not path.is_dir():  # noqa: PTH110
             raise UsageError(f"{path}: not named as a {_KINDS} file")
     files = list(search(paths, _refuse))
     if not files:
-        raise UsageError(f"no {_KINDS} file in {', '.join(map(str, paths)) or 'the input'}")
+        raise UsageError(f"no {_KINDS} file in {', '.join(map(str, paths))}")
     return files
+
+
+def as_paths(inputs: Iterable[str | Path]) -> list[Path]:
+    names = list(inputs)
+    if not names:
+        raise UsageError("there is no input")
+    if "" in names:  # An unset shell variable, which would otherwise mean the working directory.
+        raise UsageError("the name of an input is empty")
+    return [Path(name) for name in names]
 
 
 def _refuse(error: OSError) -> None:

@@ -1,5 +1,6 @@
 """What the user asked to be written, and whether that can work."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Literal
@@ -66,9 +67,7 @@ class Plan:
 
     @property
     def journal_path(self) -> Path | None:
-        """None if any of the output is a stream, which cannot be taken back."""
-        if self.summary and not isinstance(self.summary, File):
-            return None
+        """None if the calls go to a stream."""
         if isinstance(self.calls, File):
             return self.calls.final.with_name(f".{self.calls.final.name}.journal")
         return Path(self.calls.name, "porecall.journal") if isinstance(self.calls, Folder) else None
@@ -96,14 +95,17 @@ def _is_gzipped(name: str) -> bool:
 
 
 def _destination(name: str, force: bool) -> Stream:
-    if PurePath(name).suffix.lower() in SIGNAL_EXTENSIONS:
-        raise UsageError(f"{name} is named as a signal file, so it cannot be an output")
+    for each in name, os.path.realpath(name):
+        if PurePath(each).suffix.lower() in SIGNAL_EXTENSIONS:
+            raise UsageError(f"{each} is named as a signal file, so it cannot be an output")
     with refusing(name):
         return destination(name, force)
 
 
 def _format(calls: Stream, options: OutputOptions) -> str | None:
     name = calls.name
+    if options.emit not in (None, "sam", "fastq"):
+        raise UsageError(f"emit must be 'sam' or 'fastq', not {options.emit!r}")
     named = _EXTENSIONS.get(PurePath(name.lower().removesuffix(".gz")).suffix)
     if isinstance(calls, Folder):
         named = options.emit or "bam"

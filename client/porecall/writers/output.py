@@ -4,6 +4,7 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from porecall.card import ModelCard
 from porecall.errors import UsageError
@@ -53,8 +54,8 @@ class Output:
         """Allow outcomes of these runs. A header that is written already is mended at the end."""
         for run, model in groups:
             series = self._series(run)
-            if self._folder and series not in self._groups:
-                self._clear(self._folder, series, are_known)
+            if not are_known and series not in self._groups:
+                self._refuse_strangers(series)
             self._groups.setdefault(series, []).append((run, model))
             self._encoders.pop(series, None)
 
@@ -113,10 +114,11 @@ class Output:
         """Sync the data, then record it, and only then give the pieces of `keys` their names."""
         for piece in self._pieces.values():
             piece.flush()
-        for series, key in list(self._current.items()):
-            if key in keys:
-                self._mend_header(key, series)
-                del self._current[series]
+        ending = [series for series, key in self._current.items() if key in keys]
+        for series in ending:
+            self._mend_header(self._current.pop(series), series)
+        for series in self._groups if finished else ending:
+            self._remove_strangers(series)
         self._put_on_record(OutputState(self._extents(), tuple(keys), finished))
         for key in keys:
             self._pieces[key].finish()
@@ -153,6 +155,7 @@ class Output:
         if series not in self._current:
             if not self._current:
                 self._parts_since_s = time.monotonic()
+            self._refuse_strangers(series)
             self._numbers[series] = (number := self._numbers.get(series, 0)) + 1
             self._open_piece(layout.part_name(series, number, self._plan.format))
         piece = self._pieces[self._current[series]]
@@ -184,13 +187,23 @@ class Output:
         if not extent:
             piece.start(header, groups)
 
-    def _clear(self, folder: Folder, series: str, is_ours: bool) -> None:
-        """Remove a series' files that no commit accounts for."""
-        for name, path in folder.files_starting(series):
+    def _strangers(self, series: str) -> list[Path]:
+        """The files that bear a series' names, and that no commit accounts for."""
+        strangers = []
+        for name, path in self._folder.files_starting(series) if self._folder else ():
             part = layout.split_part_name(name.removesuffix(".partial"))
             if part and part[0] == series and part[1] >= self._numbers.get(series, 0):
-                if not (is_ours or self._plan.options.force or name.endswith(".partial")):
-                    raise UsageError(f"{path} exists; give --force to replace that run's calls")
+                strangers.append(path)
+        return strangers
+
+    def _refuse_strangers(self, series: str) -> None:
+        for path in self._strangers(series):
+            if path.suffix != ".partial" and not self._plan.options.force:
+                raise UsageError(f"{path} exists; give --force to replace that run's calls")
+
+    def _remove_strangers(self, series: str) -> None:
+        for path in self._strangers(series):
+            if path.suffix == ".partial" or self._plan.options.force:
                 path.unlink()
 
 

@@ -40,6 +40,25 @@ def reclaim(chosen: Plan, state: OutputState, key: str) -> bool:
     return True
 
 
+def why_not_whole(chosen: Plan, history: Sequence[OutputState]) -> str:
+    """Where no commit fits the files: what, if anything, keeps the job from starting again."""
+    for key in CALLS, SUMMARY:
+        if key in history[-1].extents and not (file := _file(chosen, key)).exists():
+            return f"its {file.final if history[-1].finished else file.partial} is missing"
+    return "it has been changed since" if any(state.sealed for state in history) else ""
+
+
+def take_back_parts(
+    chosen: Plan, kept: Sequence[OutputState], dropped: Sequence[OutputState]
+) -> None:
+    """Make unfinished again the parts that only dropped commits know of."""
+    known = {CALLS, SUMMARY, *(key for state in kept for key in state.extents)}
+    for state in dropped:
+        for key in set(state.sealed) - known:
+            if state.extents[key].is_in((file := _file(chosen, key)).final):
+                file.take_back()
+
+
 def next_numbers(history: Sequence[OutputState]) -> dict[str, int]:
     """The number of each series' next part."""
     keys = {key for state in history for key in state.extents}
