@@ -10,7 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import repeat
+from itertools import cycle, islice, repeat
 from pathlib import Path
 
 import numpy as np
@@ -50,12 +50,15 @@ def long_reads(folder, given):
 
 
 def tiny_reads(folder, given):
-    path, calls = write_pod5(folder / "tiny.pod5", reads_of(150, given.reads)), folder / "a.fasta"
+    """Nine in ten are too short to call, which saves time and costs the journal just as much."""
+    kinds = [*reads_of(150, 1), *reads_of(30, 9)]
+    path = write_pod5(folder / "tiny.pod5", renamed(islice(cycle(kinds), given.reads)))
+    calls, callable_reads = folder / "a.fasta", given.reads // 10
     with stand_in() as server:
         command = [BIN / "basecall-client", path, "--server", server.address, "-o", calls]
         partial, record_bytes = calls.with_name("a.fasta.partial"), 0
         with subprocess.Popen(command) as first:
-            while not record_bytes or partial.stat().st_size < 0.95 * given.reads * record_bytes:
+            while not record_bytes or partial.stat().st_size < 0.95 * callable_reads * record_bytes:
                 time.sleep(0.5)
                 if not record_bytes and partial.exists() and partial.stat().st_size > 1 << 20:
                     with partial.open("rb") as file:
@@ -74,7 +77,7 @@ def tiny_reads(folder, given):
                 second_mb = peak_mb(second.pid)
                 time.sleep(0.1)
     print(
-        f"{count_records(calls):,} of {given.reads:,} tiny reads, killed at 95%: "
+        f"{count_records(calls):,} calls of {given.reads:,} tiny reads, killed at 95%: "
         f"{first_mb:.0f} MB; "
         f"writing new reads {resumed_s:.1f} s after the restart "
         f"({cpu_s:.1f} s of CPU), {second_mb:.0f} MB"
