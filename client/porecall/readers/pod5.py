@@ -1,6 +1,5 @@
 """Reads POD5 files, from the first version of the format on."""
 
-import functools
 import itertools
 import math
 import re
@@ -21,7 +20,7 @@ from porecall.reads import Read, Run
 #: The reads table has a `num_samples` column from this version of the format on.
 _FIRST_WITH_LENGTHS = (0, 0, 32)
 #: A batch is 100 chunks of up to 200 kB. A long read's chunks lie among those of its neighbours.
-_CACHED_BATCHES = 3
+_CACHED_BATCHES = 2
 _T = TypeVar("_T")
 
 
@@ -195,11 +194,19 @@ class _Signals:
     def __init__(self, tables: Tables) -> None:
         self._table = tables.open(SIGNAL)
         self._compressed = pa.types.is_large_binary(self._table.schema.field("signal").type)
-        self._batch = functools.lru_cache(_CACHED_BATCHES)(functools.partial(_chunks, self._table))
+        self._cached: dict[int, list[tuple[bytes, NDArray[Any], int]] | str] = {}
         self._batches = self._table.num_record_batches
         # Every batch but the last has the same number of rows.
         sizes = _batches(tables.open(SIGNAL, ["samples"]), len)
         self._batch_rows = max(next(sizes, 0), 1)
+
+    def _batch(self, index: int) -> list[tuple[bytes, NDArray[Any], int]] | str:
+        if index not in self._cached:
+            if len(self._cached) == _CACHED_BATCHES:  # Make room first, to keep the peak low.
+                del self._cached[next(iter(self._cached))]
+            self._cached[index] = _chunks(self._table, index)
+        self._cached[index] = self._cached.pop(index)
+        return self._cached[index]
 
     def load(self, key: bytes, rows: list[int], samples: int | None) -> NDArray[np.int16]:
         parts = []
