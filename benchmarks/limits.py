@@ -10,13 +10,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import cycle, islice, repeat
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 import psutil
 
-from measuring import BIN, measure, peak_mb, renamed, stand_in, write_pod5
+from measuring import BIN, measure, peak_mb, renamed, stand_in, write_blow5, write_pod5
 from porecall import Basecaller
 from porecall_models.simulate.reads import random_genome, simulate_reads
 
@@ -49,10 +49,23 @@ def long_reads(folder, given):
             )
 
 
+def write_many(path, reads, count):
+    """A plain BLOW5 file of the reads over and over. Patching ids is far quicker than a writer."""
+    reads = [replace(read, read_id="#" * 36) for read in reads]
+    data = write_blow5(path, reads, "none", "none").read_bytes()
+    first = data.index(b"#" * 36) - 10  # The record's length and the id's come before it.
+    records = data[first:-5].replace(b"%", b"%%").replace(b"#" * 36, b"%036d")
+    with path.open("wb") as file:
+        file.write(data[:first])
+        for number in range(0, count, len(reads)):
+            file.write(records % tuple(range(number, number + len(reads))))
+        file.write(data[-5:])
+    return path
+
+
 def tiny_reads(folder, given):
     """Nine in ten are too short to call, which saves time and costs the journal just as much."""
-    kinds = [*reads_of(150, 1), *reads_of(30, 9)]
-    path = write_pod5(folder / "tiny.pod5", renamed(islice(cycle(kinds), given.reads)))
+    path = write_many(folder / "tiny.blow5", [*reads_of(150, 1), *reads_of(30, 9)], given.reads)
     calls, callable_reads = folder / "a.fasta", given.reads // 10
     with stand_in() as server:
         command = [BIN / "basecall-client", path, "--server", server.address, "-o", calls]
