@@ -1,4 +1,4 @@
-"""Measures how porecall scales: with cores, clients, input size and read length.
+"""Measures how porecall scales: with cores, clients and input size.
 
 It needs two idle cores. The model is a name in the store.
 """
@@ -37,20 +37,17 @@ def cores_and_memory(model, reads, samples, folder):
     print(f"Two cores against one: {one.seconds / two.seconds:.2f}")
     for name, run in ("A tenth of the input", tenth), ("All of it", one):
         print(f"{name}: client {run.own_mb:.0f} MB, server {run.children_mb:.0f} MB")
-    return rate
 
 
-def clients(model, reads, samples, folder, long_rate):
+def clients(model, reads, samples, folder):
     pieces = [
         replace(read, signal=read.signal[at : at + SHORT_SAMPLES])
         for read in reads
         for at in range(0, len(read.signal) - SHORT_SAMPLES, SHORT_SAMPLES)
     ]
-    short = repeated(pieces, samples)
+    short = repeated(pieces, samples / 2)
     whole = write_pod5(folder / "short.pod5", short)
     parts = [write_pod5(folder / f"part{index}.pod5", short[index::8]) for index in range(8)]
-    rate = count_samples(short) / client(model, whole, [0]).seconds
-    print(f"Reads of {SHORT_SAMPLES} samples against long ones, one core: {rate / long_rate:.0%}")
 
     os.sched_setaffinity(0, [0])
     with Server("--default-model", model) as server, ThreadPoolExecutor(8) as pool:
@@ -70,4 +67,5 @@ if __name__ == "__main__":
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         job = given.model, list(read_files(given.reads)), given.samples, Path(scratch)
-        clients(*job, cores_and_memory(*job))
+        cores_and_memory(*job)
+        clients(*job)
