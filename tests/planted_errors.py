@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from porecall_models.sequence_files import reverse_complement
+from porecall.readers.sequence_files import reverse_complement
 
 SPACING = 80
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from planted_errors import on_either_strand, write_fasta, write_fastq
 from porecall.errors import UsageError
-from porecall_models.sequence_files import Entry, read_entries, read_reference
+from porecall.readers.sequence_files import Entry, read_entries, read_reference
 from porecall_models.simulate.reads import random_genome
 from tools import run_tool
 

@@ -12,10 +12,10 @@ import pytest
 from planted_errors import write_fasta
 from porecall.command import Parser
 from porecall.errors import UsageError
+from porecall.readers.sequence_files import read_entries, reverse_complement
 from porecall_models.dataset import Dataset, Source, Stretch, write_dataset
 from porecall_models.evaluation.evaluate import evaluate_calls
 from porecall_models.kmers import encode, kmer_codes
-from porecall_models.sequence_files import read_entries, reverse_complement
 from porecall_models.simulate import add_command
 from porecall_models.simulate.pore import BUNDLED_PORE, bundled_pore, load_pore
 from porecall_models.simulate.reads import random_genome, simulate_reads

@@ -14,6 +14,7 @@ __all__ = [
     "PorecallError",
     "Read",
     "Record",
+    "Revise",
     "Run",
     "ServerError",
     "State",
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from porecall.card import ModelCard
     from porecall.errors import BadFileError, ModelError, PorecallError, ServerError, UsageError
     from porecall.reads import Call, Outcome, Read, Record, Run, State
+    from porecall.revising.reviser import Revise
     from porecall.totals import Totals
 
 

@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +23,8 @@ from porecall.readers import find_files, read_file
 from porecall.readers.finding import as_paths
 from porecall.reads import Outcome, Read, Run
 from porecall.resuming import open_job
+from porecall.revising.reviser import Revise, Reviser
+from porecall.revising.wire import ReviseRpc
 from porecall.stream import RETRY_S, Stream
 from porecall.totals import Totals
 from porecall.watch import Watch
@@ -83,9 +85,11 @@ class Basecaller:
         """The cards of the server's models."""
         return [offer.card for offer in self._connection.catalogue().offers]
 
-    def call(self, reads: Iterable[Read]) -> Iterator[Outcome]:
+    def call(self, reads: Iterable[Read], revise: Revise | None = None) -> Iterator[Outcome]:
         """Yield one outcome for each read, in order. If no model fits the first, raise."""
-        return self._call(reads, _chooser(self._choice))
+        reviser = Reviser(revise, self._catalogue) if revise else None
+        choice = self._new_choice(reviser) if reviser else self._choice
+        return self._call(reviser, reads, _chooser(choice))
 
     def call_files(
         self,
@@ -100,6 +104,7 @@ class Basecaller:
         watch: bool = False,
         idle_s: float | None = None,
         progress: Progress | None = None,
+        revise: Revise | None = None,
     ) -> Totals:
         """Do what `basecall-client` does. Look at the totals for failed reads and files."""
         paths = as_paths(_listed(inputs))
@@ -114,10 +119,12 @@ class Basecaller:
             "--emit-moves": emit_moves,
             "--fastq-tags": fastq_tags,
             "the format": (chosen := plan(options)).format,
-        }
+        } | (revise.settings() if revise else {})
         start = Start(settings, shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]))
         with open_job(chosen, start, lambda: self._catalogue) as past:
-            return FileJob(past, self._new_choice(), self._call, progress).run(rounds, options)
+            reviser = Reviser(revise, self._catalogue) if revise else None
+            choice, call = self._new_choice(reviser), partial(self._call, reviser)
+            return FileJob(past, choice, call, progress, reviser).run(rounds, options)
 
     @cached_property
     def _catalogue(self) -> Catalogue:
@@ -127,20 +134,27 @@ class Basecaller:
     def _choice(self) -> ModelChoice:
         return self._new_choice()
 
-    def _new_choice(self) -> ModelChoice:
+    def _new_choice(self, reviser: Reviser | None = None) -> ModelChoice:
         wanted = None if self._model is None else str(self._model)
         if self._path:  # The private server has made that model its default.
             wanted = next(offer.card.name for offer in self._catalogue.offers if offer.is_default)
-        return ModelChoice(
-            self._catalogue, wanted, self._ignore_chemistry, self._connection.catalogue
-        )
+        catalogue = reviser.second_opinions() if reviser and not wanted else self._catalogue
+        return ModelChoice(catalogue, wanted, self._ignore_chemistry, self._connection.catalogue)
 
-    def _call(self, reads: Iterable[Read], choose: Choose) -> Iterator[Outcome]:
+    def _call(
+        self, reviser: Reviser | None, reads: Iterable[Read], choose: Choose
+    ) -> Iterator[Outcome]:
         if not self.close.alive:
             raise UsageError("this Basecaller is closed")
         window_samples = min(max(self._catalogue.window_samples, 1), _MAX_WINDOW_SAMPLES)
         with closing(Stream(self._connection, BasecallRpc(), self._retry_s)) as stream:
-            yield from call_reads(reads, choose, stream, window_samples)
+            if not reviser:
+                yield from call_reads(reads, choose, stream, window_samples)
+                return
+            # A read waits for one RPC and then the other, so they share the window.
+            called = call_reads(reads, choose, stream, -(-window_samples // 2))
+            with closing(Stream(self._connection, ReviseRpc(), self._retry_s)) as revising:
+                yield from reviser.revise(called, choose, revising, -(-window_samples // 2))
 
 
 def read_files(inputs: Inputs) -> Iterator[Read]:

@@ -68,7 +68,26 @@ class CtcDecoding(Struct, frozen=True, tag="ctc", tag_field="method"):
         return 5
 
 
-Decoding = CrfDecoding | CtcDecoding
+class MergeDecoding(Struct, frozen=True, tag="merge", tag_field="method"):
+    """NanoReviser's: two networks label each called base, and a rule merges their labels."""
+
+    window_events: Annotated[int, Meta(ge=1, le=101)] = 13
+
+    @property
+    def scores_per_step(self) -> int:
+        return 10
+
+
+Decoding = CrfDecoding | CtcDecoding | MergeDecoding
+
+
+class Revising(Struct, frozen=True):
+    """What a reviser was trained for."""
+
+    #: The callers whose calls it learnt from.
+    callers: tuple[str, ...] = ()
+    #: Whether it was also told which bases are methylated.
+    takes_sites: bool = False
 
 
 class Quality(Struct, frozen=True):
@@ -87,7 +106,7 @@ class Quality(Struct, frozen=True):
 class ModelCard(Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     name: Name
-    task: Literal["basecall"] = "basecall"
+    task: Literal["basecall", "revise"] = "basecall"
     #: One of the names in `porecall.chemistry`.
     chemistry: Name
     sample_rate_hz: Annotated[int, Meta(gt=0, le=1_000_000)]
@@ -105,12 +124,15 @@ class ModelCard(Struct, frozen=True, kw_only=True):
     quality: Quality = Quality()
     #: For each tensor that is quantised, the interval that int8 covers in each of its channels.
     int8_ranges: dict[str, list[tuple[Number, Number]]] = {}
+    revising: Revising | None = None
     licence: str = ""
     origin: str = ""
 
     def __post_init__(self) -> None:
         if self.segment_samples % self.stride or self.overlap_samples % self.stride:
             raise ValueError("segment length and overlap must be multiples of the stride")
+        if (self.task == "revise") != (self.revising is not None):
+            raise ValueError("a reviser, and no other model, has a `revising` section")
         if self.overlap_samples >= self.segment_samples:
             raise ValueError("the overlap must be shorter than a segment")
         if any(not low <= 0 < high for each in self.int8_ranges.values() for low, high in each):

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from porecall.chemistry import chemistry_of, could_fit, describe, states_chemistry
 from porecall.connection import Catalogue, Offer
@@ -33,6 +34,7 @@ class ModelChoice:
         refresh: Callable[[], Catalogue] | None = None,
     ) -> None:
         self._refresh = refresh
+        catalogue = _for_task(catalogue, "basecall")
         self._wanted = wanted
         self._ignore_chemistry = ignore_chemistry
         self._candidates = _named(catalogue, wanted) if wanted else catalogue.offers
@@ -56,7 +58,8 @@ class ModelChoice:
             if not self._refresh:
                 raise
             with suppress(PorecallError):
-                catalogue, known = self._refresh(), {o.card.chemistry for o in self._candidates}
+                catalogue = _for_task(self._refresh(), "basecall")
+                known = {o.card.chemistry for o in self._candidates}
                 offers = _named(catalogue, self._wanted) if self._wanted else catalogue.offers
                 added = (offer for offer in offers if offer.card.chemistry not in known)
                 self._candidates = [*self._candidates, *added]
@@ -92,6 +95,22 @@ class ModelChoice:
         if len({offer.card.chemistry for offer in left}) > 1:
             raise NoModel(f"the reads are of {describe(run)}; name one of {_names(left)} in full")
         return min(left, key=_preference)
+
+
+def choose_reviser(catalogue: Catalogue, wanted: str | None, chemistry: str) -> Offer:
+    revisers = _for_task(catalogue, "revise")
+    named = _named(revisers, wanted) if wanted else revisers.offers
+    if not (fitting := [offer for offer in named if offer.card.chemistry == chemistry]):
+        others = ", ".join(sorted({offer.card.chemistry for offer in named}))
+        raise NoModel(
+            f"{f'{wanted} is no' if wanted else 'there is no'} reviser for {chemistry}"
+            + (f", only for {others}" if others else "")
+        )
+    return min(fitting, key=_preference)
+
+
+def _for_task(catalogue: Catalogue, task: str) -> Catalogue:
+    return replace(catalogue, offers=tuple(o for o in catalogue.offers if o.card.task == task))
 
 
 def _named(catalogue: Catalogue, wanted: str) -> Sequence[Offer]:

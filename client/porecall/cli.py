@@ -11,6 +11,7 @@ from porecall.errors import UsageError
 log = logging.getLogger(__name__)
 
 _SOME_FAILED = 3
+_NEEDS = {"calls": "revise", "reviser": "revise", "methylated": "revise", "reference": "methylated"}
 
 
 def parser() -> Parser:
@@ -58,6 +59,24 @@ def parser() -> Parser:
     )
     add("--ignore-chemistry", action="store_true", help="use --model whatever the metadata says")
 
+    add = parser.add_argument_group("revising").add_argument
+    add("--revise", action="store_true", help="correct the calls from their signal")
+    add(
+        "--calls",
+        action="append",
+        metavar="FILE",
+        help="revise these: FASTQ, FASTA, SAM, BAM, FAST5, or a folder of them; may be repeated",
+    )
+    add("--reviser", metavar="NAME", help="default: the chemistry chooses")
+    add(
+        "--methylated",
+        action="append",
+        metavar="SITES",
+        help="for a reviser that takes them: dam, dcm, cpg, a motif such as GATC:1, or a BED file; "
+        "may be repeated",
+    )
+    add("--reference", metavar="FASTA", help="the genome that a BED file is of")
+
     add = parser.add_argument_group("server").add_argument
     add("--server", metavar="HOST:PORT", help="default: start a private server on this machine")
     add(
@@ -89,6 +108,9 @@ def main(argv: Sequence[str]) -> int:
     arguments = parser().parse_intermixed_args(argv)
     if arguments.ignore_chemistry and not arguments.model:
         raise UsageError("--ignore-chemistry needs --model")
+    for option, needed in _NEEDS.items():
+        if vars(arguments)[option] is not None and not vars(arguments)[needed]:
+            raise UsageError(f"--{option} needs --{needed}")
     if arguments.idle_timeout and not arguments.watch:
         raise UsageError("--idle-timeout needs --watch")
     if arguments.server and (arguments.threads or arguments.batchsize or arguments.device):
@@ -96,7 +118,10 @@ def main(argv: Sequence[str]) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from porecall.api import Basecaller
     from porecall.progress import show_progress
+    from porecall.revising.reviser import Revise
 
+    calls, methylated = arguments.calls or (), arguments.methylated or ()
+    revise = Revise(calls, arguments.reviser, methylated, arguments.reference)
     caller = Basecaller(
         arguments.model,
         server=arguments.server,
@@ -120,6 +145,7 @@ def main(argv: Sequence[str]) -> int:
             watch=arguments.watch,
             idle_s=arguments.idle_timeout,
             progress=progress,
+            revise=revise if arguments.revise else None,
         )
     for line in totals.lines():
         log.info("%s", line)

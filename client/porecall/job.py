@@ -16,8 +16,9 @@ from porecall.journal import Commit, Group
 from porecall.ledger import DUPLICATE
 from porecall.pipeline import Choose
 from porecall.readers import read_file, survey
-from porecall.reads import Outcome, Read, Run
+from porecall.reads import NO_RUN, Outcome, Read, Run
 from porecall.resuming import Past
+from porecall.revising.reviser import Reviser
 from porecall.totals import Totals
 from porecall.writers import Header, Output, OutputOptions, open_output
 from porecall.writers.recovery import OutputState
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 _COMMIT_S = 1.0
 #: Failed reads past this many are named only in the summary.
 _MAX_LOGGED_READS = 20
+_LEFTOVERS = Path(os.path.realpath("/<calls with no read>"))
 
 #: Is told the totals since this start, and how many reads to expect, if that is known.
 Progress = Callable[[Totals, int | None], None]
@@ -54,12 +56,24 @@ class _End:
 
 class FileJob:
     def __init__(
-        self, past: Past, choice: ModelChoice, call: Call, progress: Progress | None
+        self,
+        past: Past,
+        choice: ModelChoice,
+        call: Call,
+        progress: Progress | None,
+        reviser: Reviser | None = None,
     ) -> None:
         self._past, self._ledger = past, past.ledger
         self._choice, self._call, self._progress = choice, call, progress
         known = {group.run: choice.keep(group.model) for group in past.groups}
-        self._header = Header(tuple((r, o.card) for r, o in known.items()), past.start.command_line)
+        self._reviser = reviser
+        groups = [(g.run, self._group(g.run, known[g.run], g.reviser)[1]) for g in past.groups]
+        #: The calls that have no read are accounted for as if they were one more file.
+        self._leftovers: list[Path] = []
+        if reviser and reviser.call_files:
+            groups.append((NO_RUN, reviser.leftover_card))
+            self._leftovers.append(_LEFTOVERS)
+        self._header = Header(tuple(groups), past.start.command_line)
         self._models: dict[Run, Offer | str] = dict(known)
         self._new_groups: list[Group] = []
         self._recorded = past.states[-1] if past.states else OutputState()
@@ -78,6 +92,8 @@ class FileJob:
                 for each in rounds:
                     self._run_round(each, output)
                     faults += each.faults
+                if self._reviser and self._leftovers:
+                    self._write_leftovers(self._reviser, output)
             except (KeyboardInterrupt, SystemExit, ServerError):
                 for line in self._ledger.totals().lines():
                     log.info("so far: %s", line.strip())
@@ -90,10 +106,12 @@ class FileJob:
         if this.is_retry:
             self._ledger.allow_retries()
         skips, runs = self._survey(this.files)
-        present = (Path(os.path.realpath(path)) for path in this.files)
+        present = (Path(os.path.realpath(path)) for path in [*this.files, *self._leftovers])
         for message in self._ledger.settle_absent(present) if this.is_everything else this.faults:
             log.error("%s", message)
         output.add_groups(self._choose(runs, must_fit=this.is_everything))
+        if skips and self._reviser:
+            self._reviser.load_calls()
         if skips and not output.untouched:
             output.open()
             output.commit()
@@ -110,6 +128,27 @@ class FileJob:
             raise
         if not this.is_everything:
             output.commit(finish_parts=True)
+
+    def _write_leftovers(self, reviser: Reviser, output: Output) -> None:
+        if self._ledger.begin(_LEFTOVERS) is None:
+            return
+        committed_s = time.monotonic()
+        for outcome in reviser.leftovers(self._ledger.is_settled):
+            self._sources.append(str(_LEFTOVERS))
+            self._deliver(outcome, output)
+            if time.monotonic() - committed_s >= _COMMIT_S:
+                output.commit()
+                committed_s = time.monotonic()
+        self._ledger.end(str(_LEFTOVERS), reviser.fault)
+
+    def _group(self, run: Run, offer: Offer, reviser: str = "") -> tuple[Group, ModelCard]:
+        """What the journal keeps of a run's models, and the card that its calls will bear."""
+        group = Group(run, offer.card.name, offer.fingerprint)
+        if not self._reviser:
+            return group, offer.card
+        models = self._reviser.models(offer, reviser)
+        name, fingerprint = models.reviser.card.name, models.reviser.fingerprint
+        return replace(group, reviser=name, reviser_fingerprint=fingerprint), models.card
 
     def _survey(self, files: Iterable[Path]) -> tuple[dict[Path, int], dict[Run, None]]:
         """Find the files with work left, how many reads to skip in each, and their runs."""
@@ -142,11 +181,12 @@ class FileJob:
                 continue
             try:
                 self._models[run] = offer = self._choice.for_run(run)
+                group, card = self._group(run, offer)
             except NoModel as error:
                 self._models[run], refusals[str(error)] = str(error), error
             else:
-                groups.append((run, offer.card))
-                self._new_groups.append(Group(run, offer.card.name, offer.fingerprint))
+                groups.append((run, card))
+                self._new_groups.append(group)
         for refusal in refusals.values():
             if must_fit and not any(isinstance(model, Offer) for model in self._models.values()):
                 raise refusal

@@ -41,6 +41,8 @@ class Group:
     run: Run
     model: str
     fingerprint: str
+    reviser: str = ""
+    reviser_fingerprint: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,55 +1,62 @@
 """The way of a read: choose its model, cut it, have its segments called, and stitch them."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic
 
 from porecall.connection import Offer
 from porecall.reads import Outcome, Read, Record, Run, State
 from porecall.segments import PreparedRead, Segment, SegmentCall, Uncallable, prepare, stitch
 from porecall.stream import Stream
-from porecall.wire import Fault, Route
+from porecall.wire import Fault, ItemT, Route
 
 #: What a read costs in memory besides its signal, in samples' worth.
 _READ_OVERHEAD_SAMPLES = 1000
+_NOWHERE = Route("", "")
 
 #: Gives a run's model, or why it has none.
 Choose = Callable[[Run], Offer | str]
 
 
+Answers = Sequence[SegmentCall | Fault]
+
+
+@dataclass(frozen=True, eq=False)
+class Work(Generic[ItemT]):
+    """What one read asks of the server, and how the answers become its outcome."""
+
+    read: Read
+    finish: Callable[[Answers], Outcome]
+    items: Sequence[ItemT] = ()
+    route: Route = _NOWHERE
+
+
 @dataclass(eq=False)
 class _Pending:
-    read: Read
-    prepared: PreparedRead | Uncallable
-    answers: list[SegmentCall | Fault | None] = field(default_factory=list)
-    unanswered: int = 0
+    work: Work[Any]
+    answers: list[Any]
+    unanswered: int
 
     @property
     def samples(self) -> int:
-        return self.read.signal.size + _READ_OVERHEAD_SAMPLES
+        return self.work.read.signal.size + _READ_OVERHEAD_SAMPLES
 
 
-class _Window:
-    """The reads that are being called, oldest first."""
+class _Window(Generic[ItemT]):
+    """The reads that are with the server, oldest first."""
 
-    def __init__(self, stream: Stream[Segment, SegmentCall], limit_samples: int) -> None:
+    def __init__(self, stream: Stream[ItemT, SegmentCall], limit_samples: int) -> None:
         self._stream, self._limit_samples = stream, limit_samples
         self._reads: deque[_Pending] = deque()
         self._samples = 0
         self._places: dict[int, tuple[_Pending, int]] = {}
 
-    def admit(self, read: Read, model: Offer | str) -> None:
-        try:
-            if isinstance(model, str):
-                raise Uncallable(State.FAILED, read.fault or model)
-            pending = _Pending(read, prepared := prepare(read, model.card))
-            route = Route(model.card.name, model.fingerprint)
-            for place, segment in enumerate(prepared.segments()):
-                self._places[self._stream.send(route, segment)] = pending, place
-            pending.unanswered = len(prepared.spans)
-            pending.answers = [None] * pending.unanswered
-        except Uncallable as reason:
-            pending = _Pending(read, reason.with_traceback(None))
+    def admit(self, work: Work[ItemT]) -> None:
+        pending = _Pending(work, [None] * len(work.items), len(work.items))
+        for place, item in enumerate(work.items):
+            self._places[self._stream.send(work.route, item)] = pending, place
         self._reads.append(pending)
         self._samples += pending.samples
 
@@ -57,8 +64,9 @@ class _Window:
         """Yield the outcomes that are ready, and wait for more until there is room for a read."""
         while self._reads:
             if not self._reads[0].unanswered:
-                self._samples -= self._reads[0].samples
-                yield _outcome(self._reads.popleft())
+                done = self._reads.popleft()
+                self._samples -= done.samples
+                yield done.work.finish(done.answers)
             elif not self._collect(wait=everything or self._is_full()):
                 return
 
@@ -82,11 +90,16 @@ def call_reads(
     reads: Iterable[Read], choose: Choose, stream: Stream[Segment, SegmentCall], window_samples: int
 ) -> Iterator[Outcome]:
     """Yield one outcome for each read, in input order."""
-    window, source = _Window(stream, window_samples), iter(reads)
+    return do_work((_plan(read, choose(read.run)) for read in reads), stream, window_samples)
+
+
+def do_work(
+    works: Iterable[Work[ItemT]], stream: Stream[ItemT, SegmentCall], window_samples: int
+) -> Iterator[Outcome]:
+    window, source = _Window(stream, window_samples), iter(works)
     while True:
         try:
-            read = next(source)
-            window.admit(read, choose(read.run))
+            window.admit(next(source))
         except StopIteration:
             break
         except Exception:  # The reads before a faulty source's error are still owed.
@@ -96,16 +109,25 @@ def call_reads(
     yield from window.release(everything=True)
 
 
-def _outcome(pending: _Pending) -> Outcome:
-    read = pending.read
+def _plan(read: Read, model: Offer | str) -> Work[Segment]:
     try:
-        if isinstance(pending.prepared, Uncallable):
-            raise pending.prepared
-        if fault := next((answer for answer in pending.answers if isinstance(answer, Fault)), None):
+        if isinstance(model, str):
+            raise Uncallable(State.FAILED, read.fault or model)
+        prepared = prepare(read, model.card)
+    except Uncallable as reason:
+        outcome = Outcome(read, (Record(read.read_id, reason.state, reason=str(reason)),))
+        return Work(read, lambda _: outcome)
+    route = Route(model.card.name, model.fingerprint)
+    return Work(read, partial(_outcome, prepared), prepared.segments(), route)
+
+
+def _outcome(prepared: PreparedRead, answers: Answers) -> Outcome:
+    read = prepared.read
+    try:
+        if fault := next((answer for answer in answers if isinstance(answer, Fault)), None):
             raise Uncallable(State.FAILED, fault.message)
-        calls = [answer for answer in pending.answers if isinstance(answer, SegmentCall)]
-        record = Record(read.read_id, State.WRITTEN, stitch(pending.prepared, calls))
+        calls = [answer for answer in answers if isinstance(answer, SegmentCall)]
+        record = Record(read.read_id, State.WRITTEN, stitch(prepared, calls))
     except Uncallable as reason:
         record = Record(read.read_id, reason.state, reason=str(reason))
-        reason.__traceback__ = None  # It would hold the read's signal in a cycle.
     return Outcome(read, (record,))

@@ -35,6 +35,10 @@ class Run:
     position: str = ""
 
 
+#: Stands for the run of an existing call whose read is not in the input.
+NO_RUN = Run(1)
+
+
 @dataclass(frozen=True, eq=False)
 class Read:
     """One molecule's raw signal. Its current in picoamperes is (signal + pa_offset) * pa_scale."""
@@ -82,6 +86,8 @@ class Call:
     #: The network saw (picoamperes - shift_pa) / scale_pa.
     shift_pa: float
     scale_pa: float
+    #: None unless revising was asked for. Another caller's call that stays unchanged has no starts.
+    revised: bool | None = None
 
     @property
     def mean_quality(self) -> float:
@@ -112,7 +118,8 @@ class State(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """One result of a read. A written record always has a call; any other has a reason."""
+    """One result of a read. A written record always has a call. Any other has a reason, and so
+    has a call that could not be revised."""
 
     read_id: str
     state: State

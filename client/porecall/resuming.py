@@ -126,8 +126,10 @@ def _changed_setting(before: Start, now: Start) -> str:
 def _changed_model(commits: list[Commit], catalogue: Catalogue) -> str:
     offered = {offer.card.name: offer.fingerprint for offer in catalogue.offers}
     for group in (group for commit in commits for group in commit.groups):
-        if group.model not in offered:
-            return f"its model, {group.model}, is no longer there"
-        if offered[group.model] != group.fingerprint:
-            return f"its model, {group.model}, has another fingerprint now"
+        used = (group.model, group.fingerprint), (group.reviser, group.reviser_fingerprint)
+        for name, fingerprint in used:
+            if name and name not in offered:
+                return f"its model, {name}, is no longer there"
+            if name and offered[name] != fingerprint:
+                return f"its model, {name}, has another fingerprint now"
     return ""

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from porecall.reads import Outcome, State
+from porecall.reads import NO_RUN, Outcome, State
 
 #: Reasons past this many are counted together, so that the totals stay small.
 _MAX_REASONS = 50
+_STATES = "unchanged", "filtered", "failed"
 
 
 @dataclass
@@ -20,6 +21,8 @@ class Totals:
     #: How many records were not written, by reason.
     filtered: Counter[str] = field(default_factory=Counter)
     failed: Counter[str] = field(default_factory=Counter)
+    #: How many of the written calls could not be revised, by reason.
+    unchanged: Counter[str] = field(default_factory=Counter)
     #: One message for each file that could not be read to its end.
     bad_files: list[str] = field(default_factory=list)
 
@@ -29,12 +32,14 @@ class Totals:
         return not (self.failed or self.bad_files)
 
     def add(self, outcome: Outcome) -> None:
-        self.reads += 1
+        self.reads += outcome.read.run is not NO_RUN
         self.samples += 0 if outcome.has_failed else outcome.read.signal.size
         for record in outcome.records:
             if record.state is State.WRITTEN and record.call:
                 self.written += 1
                 self.bases += len(record.call.bases)
+                if record.call.revised is False:
+                    _count(self.unchanged, record.reason)
             else:
                 _count(
                     self.filtered if record.state is State.FILTERED else self.failed, record.reason
@@ -53,9 +58,9 @@ class Totals:
             whole.written += part.written
             whole.bases += part.bases
             whole.bad_files += part.bad_files
-            for reasons, more in (whole.filtered, part.filtered), (whole.failed, part.failed):
-                for reason, count in more.items():
-                    _count(reasons, reason, count)
+            for state in _STATES:
+                for reason, count in getattr(part, state).items():
+                    _count(getattr(whole, state), reason, count)
         return whole
 
     def lines(self) -> list[str]:
@@ -64,7 +69,8 @@ class Totals:
             f"{self.written:,} written ({self.bases:,} bases), "
             f"{self.filtered.total():,} filtered, {self.failed.total():,} failed"
         ]
-        for state, reasons in (("filtered", self.filtered), ("failed", self.failed)):
+        for state in _STATES:
+            reasons = getattr(self, state)
             lines += [f"  {count:,} {state}: {reason}" for reason, count in reasons.most_common()]
         if self.bad_files:
             lines.append(f"files that could not be read to their end: {len(self.bad_files):,}")

@@ -53,6 +53,7 @@ class Cause(enum.IntEnum):
     INVALID = pb.Error.CODE_INVALID
     MODEL = pb.Error.CODE_MODEL
     OVERLOADED = pb.Error.CODE_OVERLOADED
+    MISFIT = pb.Error.CODE_MISFIT
 
 
 @dataclass(frozen=True)
@@ -92,22 +93,8 @@ class Rpc(Protocol[ItemT, AnswerT]):
     def unpack_response(self, data: bytes) -> Sequence[tuple[int, AnswerT | Fault]]: ...
 
 
-class BasecallRpc:
-    method = "Basecall"
-    task = "basecall"
-
-    def pack_request(self, route: Route, items: Iterable[tuple[int, Segment]]) -> bytes:
-        request = pb.BasecallRequest(route=route.to_message())
-        for number, segment in items:
-            signal = segment.signal.astype("<i2", copy=False).tobytes()
-            request.segments.add(id=number, signal=signal, shift=segment.shift, scale=segment.scale)
-        return request.SerializeToString()
-
-    def unpack_request(self, data: bytes) -> tuple[Route, list[tuple[int, Segment | Fault]]]:
-        request = pb.BasecallRequest.FromString(data)
-        if len(request.segments) > MAX_REQUEST_ITEMS:
-            raise ValueError(f"it has more than {MAX_REQUEST_ITEMS} segments")
-        return Route.from_message(request.route), [(m.id, _segment(m)) for m in request.segments]
+class CallReplies:
+    """The half of an `Rpc` that Basecall and Revise share."""
 
     def pack_response(self, replies: Iterable[tuple[int, SegmentCall | Fault]]) -> bytes:
         response = pb.BasecallResponse()
@@ -125,7 +112,27 @@ class BasecallRpc:
         ]
 
 
-def _segment(message: pb.Segment) -> Segment | Fault:
+class BasecallRpc(CallReplies):
+    method = "Basecall"
+    task = "basecall"
+
+    def pack_request(self, route: Route, items: Iterable[tuple[int, Segment]]) -> bytes:
+        request = pb.BasecallRequest(route=route.to_message())
+        for number, segment in items:
+            signal = segment.signal.astype("<i2", copy=False).tobytes()
+            request.segments.add(id=number, signal=signal, shift=segment.shift, scale=segment.scale)
+        return request.SerializeToString()
+
+    def unpack_request(self, data: bytes) -> tuple[Route, list[tuple[int, Segment | Fault]]]:
+        request = pb.BasecallRequest.FromString(data)
+        if len(request.segments) > MAX_REQUEST_ITEMS:
+            raise ValueError(f"it has more than {MAX_REQUEST_ITEMS} segments")
+        return Route.from_message(request.route), [
+            (m.id, unpack_segment(m)) for m in request.segments
+        ]
+
+
+def unpack_segment(message: pb.Segment) -> Segment | Fault:
     signal, shift, scale = message.signal, message.shift, message.scale
     if len(signal) % 2:
         return Fault(Cause.INVALID, "the signal has an odd number of bytes, so it is not int16")

@@ -4,12 +4,11 @@ import onnx
 import torch
 
 from porecall_export.graph import GraphBuilder, Weights
-from porecall_models.networks import Network
 from porecall_models.networks.causalcall import Block, Causalcall
 from porecall_models.networks.lstm_crf import Lstm, LstmCrf
 
 
-def to_onnx(network: Network) -> onnx.ModelProto:
+def to_onnx(network: LstmCrf | Causalcall) -> onnx.ModelProto:
     graph = GraphBuilder()
     x = _lstm_crf(graph, network) if isinstance(network, LstmCrf) else _causalcall(graph, network)
     scores = graph.linear(x, *_arrays(*network.scores.weights()))

@@ -1,7 +1,7 @@
 """Turns a checkpoint into a model file: calibrated, and checked against PyTorch's output."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -15,11 +15,14 @@ from porecall.errors import ModelError, UsageError
 from porecall.reads import Read, Run
 from porecall.segments import prepare
 from porecall_export.calibrate import calibrate, synthetic_reads
+from porecall_export.revisers import export_reviser
 from porecall_export.torch_graph import to_onnx
 from porecall_models.calling import Runner, torch_runner
 from porecall_models.checkpoint import read_checkpoint
 from porecall_models.config import with_settings
 from porecall_models.dataset import Dataset, read_dataset
+from porecall_models.networks.nanoreviser import NanoReviser
+from porecall_models.networks.one_pass import OnePass
 from porecall_models.quality_curve import fit_quality_curve
 from porecall_models.validation import compare, pieces_of
 from porecall_server.lowering.cpu import CpuNetwork
@@ -54,6 +57,10 @@ def export_checkpoint(
     if output.exists() and not force:
         raise UsageError(f"{output} exists; give another --name, or --force to replace it")
     network = checkpoint.network()
+    if isinstance(network, OnePass | NanoReviser):
+        reads = _shuffled_reads(read_dataset(dataset_path), card) if dataset_path else None
+        graph, card = export_reviser(network, card, reads)
+        return _write(output, graph, msgspec.structs.replace(card, quality=checkpoint.quality))
     if isinstance(card.decoding, CtcDecoding):  # A CRF's stay score is in its card instead.
         network.scores.raise_score(0, config.model.stay_bonus)
     graph, in_torch = to_onnx(network), torch_runner(network)
@@ -62,6 +69,10 @@ def export_checkpoint(
         card = _calibrate_on(read_dataset(dataset_path), graph, card, in_torch)
     else:
         card = msgspec.structs.replace(calibrate(graph, card), quality=checkpoint.quality)
+    return _write(output, graph, card)
+
+
+def _write(output: Path, graph: onnx.ModelProto, card: ModelCard) -> Path:
     if card.quality == Quality():
         log.warning("the qualities are uncalibrated: that needs more validation reads")
     write_model(output, graph, card)
@@ -83,12 +94,7 @@ def _calibrate_on(
 ) -> ModelCard:
     if not dataset.validation:
         raise UsageError("the dataset has no validation reads to calibrate on")
-    if dataset.chemistry != card.chemistry:
-        raise UsageError(f"the dataset is {dataset.chemistry}, and the model {card.chemistry}")
-    stretches = [*dataset.training, *dataset.validation]
-    order = np.random.default_rng(0).permutation(len(stretches))
-    reads = (Read("", stretches[at].signal, Run(card.sample_rate_hz), 0.0, 1.0) for at in order)
-    card = calibrate(graph, card, reads)
+    card = calibrate(graph, card, _shuffled_reads(dataset, card))
     pieces = pieces_of(dataset.validation, _CHECKED_SAMPLES)
     exact = compare(in_torch, card, pieces)
     served = compare(CpuNetwork(graph, card.int8_ranges), card, pieces)
@@ -101,3 +107,11 @@ def _calibrate_on(
         log.warning("int8 costs this model more than half a point of identity")
     quality = fit_quality_curve(served.qualities, served.errors) or Quality()
     return msgspec.structs.replace(card, quality=quality)
+
+
+def _shuffled_reads(dataset: Dataset, card: ModelCard) -> Iterator[Read]:
+    if dataset.chemistry != card.chemistry:
+        raise UsageError(f"the dataset is {dataset.chemistry}, and the model {card.chemistry}")
+    stretches = [*dataset.training, *dataset.validation]
+    order = np.random.default_rng(0).permutation(len(stretches))
+    return (Read("", stretches[at].signal, Run(card.sample_rate_hz), 0.0, 1.0) for at in order)

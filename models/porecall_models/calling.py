@@ -53,8 +53,11 @@ def call_read(run: Runner, prepared: PreparedRead) -> Call | None:
 
 def as_read(stretch: Stretch, card: ModelCard) -> PreparedRead:
     """A stretch, with the scaling of the whole read that it came from."""
-    source, stride = stretch.source, card.stride
-    read = Read(source.read_id, stretch.signal, Run(card.sample_rate_hz), 0.0, 1.0)
-    lengths = len(stretch.signal), card.segment_samples, card.overlap_samples
-    spans = cut(*(samples // stride for samples in lengths))
-    return PreparedRead(read, card, source.shift, source.scale, 0, spans)
+    return as_prepared(Segment(stretch.signal, stretch.source.shift, stretch.source.scale), card)
+
+
+def as_prepared(whole: Segment, card: ModelCard) -> PreparedRead:
+    read = Read("", whole.signal, Run(card.sample_rate_hz), 0.0, 1.0)
+    lengths = len(whole.signal), card.segment_samples, card.overlap_samples
+    spans = cut(*(samples // card.stride for samples in lengths))
+    return PreparedRead(read, card, whole.shift, whole.scale, 0, spans)

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from porecall.command import Parser, positive_int, run_command
 from porecall.errors import UsageError
@@ -127,10 +128,17 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--stop-at", type=positive_int, metavar="STEP", help="stop early, ready to resume")
     add("--device", default="auto", type=str.lower, help="auto, cpu, cuda or cuda:N")
     add("--threads", type=positive_int, default=1, metavar="N", help="CPU threads (default: 1)")
+    add = parser.add_argument_group("the calls that a reviser learns from").add_argument
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    add("--calls", type=Path, metavar="FILE", help="other callers' calls", **several)
+    add("--model", help="by name or path; the first is our own (default: bundled)", **several)
+    add("--stand-in", metavar="MODEL", help="an early model, to call the training reads for ours")
+    add("--methylated", metavar="SITES", help="dam, dcm, motifs or BED files", **several)
+    add("--reference", type=Path, metavar="FASTA", help="the genome that a BED file is of")
 
 
 def _train(arguments: argparse.Namespace) -> int:
-    from porecall_models.config import read_config
+    from porecall_models.config import ReviserConfig, read_config
     from porecall_models.dataset import read_dataset
 
     seed = [] if arguments.seed is None else [f"training.seed={arguments.seed}"]
@@ -141,7 +149,19 @@ def _train(arguments: argparse.Namespace) -> int:
     from porecall_models.train import train
 
     device = open_device(arguments.device, arguments.threads)
-    train(config, dataset, arguments.output, device, arguments.init, arguments.stop_at)
+    initial, course = arguments.init, None
+    if isinstance(config.network, ReviserConfig):
+        from porecall.revising.sites import Sites
+        from porecall_models.revising.courses import plan_course
+        from porecall_models.revising.pairs import Sources
+
+        sites = Sites(arguments.methylated, arguments.reference) if arguments.methylated else None
+        sources = Sources(arguments.model, arguments.calls, sites, arguments.stand_in)
+        config, course = plan_course(config, dataset, sources, initial)
+        initial = None
+    elif arguments.calls or arguments.model or arguments.stand_in or arguments.methylated:
+        raise UsageError("--calls, --model, --stand-in and --methylated are for a reviser's config")
+    train(config, dataset, arguments.output, device, initial, arguments.stop_at, course)
     return 0
 
 

@@ -11,10 +11,13 @@ from msgspec import Meta, Struct
 from porecall.card import (
     CrfDecoding,
     CtcDecoding,
+    Decoding,
     Fraction,
     MedianScaling,
+    MergeDecoding,
     ModelCard,
     Name,
+    Revising,
 )
 from porecall.errors import UsageError
 
@@ -46,7 +49,26 @@ class CausalcallConfig(_Table, frozen=True, tag="causalcall", tag_field="kind"):
     padding: Literal["causal", "both"] = "causal"
 
 
-NetworkConfig = LstmCrfConfig | CausalcallConfig
+class OnePassConfig(_Table, frozen=True, tag="one_pass", tag_field="kind"):
+    """A reviser. Its basecalling network, and so this table's `caller`, comes from --init."""
+
+    caller: LstmCrfConfig = LstmCrfConfig()
+    judge_width: Width = 64
+
+
+class NanoReviserConfig(_Table, frozen=True, tag="nanoreviser", tag_field="kind"):
+    """A reviser, with the paper's window and loss."""
+
+    window_events: Annotated[int, Meta(ge=1, le=101)] = 13
+    filters: Width = 8
+    units: Width = 32
+    dense_units: Width = 32
+    dropout: Annotated[float, Meta(ge=0, le=0.9)] = 0.2
+    centre_loss: Fraction = 0.2
+
+
+ReviserConfig = OnePassConfig | NanoReviserConfig
+NetworkConfig = LstmCrfConfig | CausalcallConfig | ReviserConfig
 
 
 class Training(_Table, frozen=True):
@@ -62,6 +84,29 @@ class Training(_Table, frozen=True):
     average_steps: Count = 200
     validate_every: Count = 1000
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
+    #: Scale each read to its bases' levels, as a reviser will, and not by its median.
+    fitted_scaling: bool = False
+
+
+class Pairs(_Table, frozen=True):
+    """The calls that a reviser learns from."""
+
+    #: `low_coverage` keeps two reads for each 5 kb of genome, and `region` those in `region`.
+    reads: Literal["all", "low_coverage", "region", "both"] = "all"
+    #: CONTIG, or CONTIG:FIRST-LAST counted from one.
+    region: str = ""
+    #: The size of the data, drawn from those reads: first the ones in --calls.
+    most_bases: Count = 1_000_000
+    #: Above zero, this sets training.steps.
+    epochs: Annotated[float, Meta(ge=0, le=10_000)] = 0
+    #: The share of other callers' calls that also get a twin, with errors mended or added.
+    altered_share: Fraction = 0.0
+    #: The steps that fit the network which gives each k-mer's level.
+    pore_steps: Count = 4000
+    #: For the card: who made the calls in --calls. Each --model is added.
+    callers: tuple[str, ...] = ()
+    #: Set by --methylated.
+    takes_sites: bool = False
 
 
 class Augmentation(_Table, frozen=True):
@@ -103,6 +148,7 @@ class Config(_Table, frozen=True):
     network: NetworkConfig
     training: Training = Training()
     augmentation: Augmentation = Augmentation()
+    pairs: Pairs = Pairs()
     model: Serving = Serving()
 
     def __post_init__(self) -> None:
@@ -112,18 +158,23 @@ class Config(_Table, frozen=True):
 
     @property
     def stride(self) -> int:
-        return self.network.stride if isinstance(self.network, LstmCrfConfig) else 1
+        network = getattr(self.network, "caller", self.network)
+        return network.stride if isinstance(network, LstmCrfConfig) else 1
 
     def card(self, chemistry: str, sample_rate_hz: int) -> ModelCard:
         """The model's card, without its calibrations."""
         fields = msgspec.structs.asdict(self.model)
         beam_width, network = fields.pop("beam_width"), self.network
         stay_score = STAY_SCORE + fields.pop("stay_bonus")
-        decoding = (
-            CrfDecoding(network.state_len, stay_score, beam_width)
-            if isinstance(network, LstmCrfConfig)
-            else CtcDecoding(beam_width)
-        )
+        if isinstance(network, ReviserConfig):
+            revising = Revising(self.pairs.callers, self.pairs.takes_sites)
+            fields |= {"task": "revise", "revising": revising}
+        network = getattr(network, "caller", network)
+        decoding: Decoding = CtcDecoding(beam_width)
+        if isinstance(network, LstmCrfConfig):
+            decoding = CrfDecoding(network.state_len, stay_score, beam_width)
+        elif isinstance(network, NanoReviserConfig):
+            decoding = MergeDecoding(network.window_events)
         return ModelCard(
             chemistry=chemistry,
             sample_rate_hz=sample_rate_hz,

@@ -7,7 +7,7 @@ import hashlib
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -33,6 +33,9 @@ class Source(msgspec.Struct, frozen=True):
     #: The same pair fitted to the true bases' levels, which makes different reads comparable.
     fitted_shift: float
     fitted_scale: float
+    #: The part of the contig to which the read maps. Both are 0 where that is not known.
+    contig_start: int = 0
+    contig_end: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +72,28 @@ class Dataset:
     sample_rate_hz: int
     training: Sequence[Stretch]
     validation: Sequence[Stretch]
+
+    def usual_scaling(self) -> tuple[float, float]:
+        """A basecaller sees a level in the median read as level · gain + offset."""
+        sources = [stretch.source for stretch in self.training]
+        gain = np.median([one.fitted_scale / one.scale for one in sources])
+        offset = np.median([(one.fitted_shift - one.shift) / one.scale for one in sources])
+        return float(gain), float(offset)
+
+    def fitted(self) -> "Dataset":
+        """The same, with each read scaled by its fitted levels as a usual read is by itself."""
+        gain, offset = self.usual_scaling()
+
+        def refit(stretch: Stretch) -> Stretch:
+            old = stretch.source
+            scale = old.fitted_scale / gain
+            source = msgspec.structs.replace(
+                old, shift=old.fitted_shift - offset * scale, scale=scale
+            )
+            return replace(stretch, source=source)
+
+        training, validation = ([*map(refit, part)] for part in (self.training, self.validation))
+        return replace(self, training=training, validation=validation)
 
     def digest(self) -> str:
         """Covers what training draws from."""

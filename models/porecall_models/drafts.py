@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from porecall.errors import UsageError
+from porecall.readers.sequence_files import read_entries
 from porecall.reads import Read
 from porecall.segments import Uncallable, prepare
 from porecall_models.labelling import Draft
-from porecall_models.sequence_files import read_entries
 
 Drafts = Iterator[tuple[Read, Draft | str]]
 

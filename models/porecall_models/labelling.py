@@ -98,6 +98,7 @@ class Labeller:
         gaps = np.bincount(position, wrong & (np.repeat(lengths, lengths) > _LONGEST_GAP))
         shift, scale = map(float, find_scaling(read, MedianScaling()))
         origin = Source(read.read_id, run_of(read), read.file_name, hit.ctg, shift, scale, 0, 1)
+        origin = replace(origin, contig_start=hit.r_st, contig_end=hit.r_en)
         for part in _runs(~unknown & (gaps == 0)):
             if part.stop - part.start < 2 * _WINDOW:
                 self.dropped[_TOO_SHORT] += int(np.ptp(guide[part]))

@@ -26,12 +26,13 @@ def learning_rate(training: Training, step: int) -> float:
 class Optimiser:
     def __init__(self, network: nn.Module, training: Training) -> None:
         self._training = training
-        matrices = [weight for weight in network.parameters() if weight.ndim > 1]
+        weights = [weight for weight in network.parameters() if weight.requires_grad]
+        matrices = [weight for weight in weights if weight.ndim > 1]
         self._soaped = matrices if training.optimiser == "soap" else []
         self._states: list[dict[str, torch.Tensor]] = [{} for _ in self._soaped]
         groups: list[dict[str, Any]] = [
             {"params": [] if self._soaped else matrices, "weight_decay": training.weight_decay},
-            {"params": [weight for weight in network.parameters() if weight.ndim == 1]},
+            {"params": [weight for weight in weights if weight.ndim == 1]},
         ]
         self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)
 

@@ -13,11 +13,11 @@ import mappy
 from porecall.chemistry import chemistry_of, describe, rates_agree
 from porecall.errors import BadFileError, UsageError
 from porecall.readers import read_file
+from porecall.readers.sequence_files import read_reference
 from porecall.reads import Read
 from porecall_models.dataset import Dataset, Source, Stretch
 from porecall_models.kmers import LevelTable
 from porecall_models.labelling import UNMAPPED, Draft, Labeller
-from porecall_models.sequence_files import read_reference
 
 log = logging.getLogger(__name__)
 

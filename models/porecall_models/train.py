@@ -6,6 +6,7 @@ import math
 import time
 from datetime import timedelta
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 import torch
@@ -26,10 +27,10 @@ from porecall_models.config import Config
 from porecall_models.dataset import Dataset
 from porecall_models.devices import fastest_dtype
 from porecall_models.losses import loss_and_gradient
-from porecall_models.networks import build_network
+from porecall_models.networks import Network, build_network
 from porecall_models.optimiser import Optimiser
 from porecall_models.quality_curve import fit_quality_curve
-from porecall_models.validation import compare, pieces_of
+from porecall_models.validation import Comparison, compare, pieces_of
 
 log = logging.getLogger(__name__)
 
@@ -44,19 +45,54 @@ class Diverged(PorecallError):
     """The loss or its gradient has blown up."""
 
 
+class Course(Protocol):
+    """What a network learns from. A batch depends on the seed and its step alone."""
+
+    #: Covers all that batches are drawn from.
+    digest: str
+
+    def new_network(self) -> Network: ...
+
+    def loss(self, network: Network, step: int) -> tuple[torch.Tensor, float, torch.Tensor]:
+        """An output of the network, the loss, and the loss's gradient by that output."""
+
+    def validate(self, network: Network) -> Comparison | None: ...
+
+
+class Basecalling:
+    def __init__(self, config: Config, dataset: Dataset, device: torch.device) -> None:
+        dataset = dataset.fitted() if config.training.fitted_scaling else dataset
+        self._config, self._device, self._dtype = config, device, fastest_dtype(device)
+        self._card = config.card(dataset.chemistry, dataset.sample_rate_hz)
+        self.digest = dataset.digest()
+        self._batches = Batches(dataset.training, config)
+        self._pieces = pieces_of(dataset.validation, _VALIDATION_SAMPLES)
+
+    def new_network(self) -> Network:
+        return build_network(self._config.network)
+
+    def loss(self, network: Network, step: int) -> tuple[torch.Tensor, float, torch.Tensor]:
+        batch = self._batches.at(step)
+        with torch.autocast(self._device.type, torch.bfloat16, self._dtype == torch.bfloat16):
+            scores = network(torch.from_numpy(batch.signal[:, None]).to(self._device))
+        return scores, *loss_and_gradient(scores, batch, self._card)
+
+    def validate(self, network: Network) -> Comparison | None:
+        return compare(torch_runner(network), self._card, self._pieces) if self._pieces else None
+
+
 class Trainer:
     """A network in training, with the moving average of its weights."""
 
-    def __init__(self, config: Config, dataset: Dataset, device: torch.device) -> None:
-        self._config, self._dataset, self._device = config, dataset, device
-        self._card = config.card(dataset.chemistry, dataset.sample_rate_hz)
-        self._digest = dataset.digest()
-        self._batches = Batches(dataset.training, config)
-        self._pieces = pieces_of(dataset.validation, _VALIDATION_SAMPLES)
-        self._dtype = fastest_dtype(device)
+    def __init__(
+        self, config: Config, dataset: Dataset, device: torch.device, course: Course | None = None
+    ) -> None:
+        self._config, self._dataset = config, dataset
+        self._course = course or Basecalling(config, dataset, device)
+        self._digest = self._course.digest
         torch.manual_seed(config.training.seed)
-        self._network = build_network(config.network).to(device)
-        self._averaged = copy.deepcopy(self._network).requires_grad_(False)
+        self._network = self._course.new_network().to(device)
+        self._averaged = copy.deepcopy(self._network).requires_grad_(False).eval()
         self._optimiser = Optimiser(self._network, config.training)
         self.step, self.best_identity, self._quality = 0, -1.0, Quality()
         self._usual_loss = 0.0
@@ -106,13 +142,12 @@ class Trainer:
         share = 1 / min(self._config.training.average_steps, 1 + self.step / 10)
         for mean, now in zip(self._averaged.parameters(), self._network.parameters(), strict=True):
             mean.lerp_(now.detach(), share)
+        for kept, latest in zip(self._averaged.buffers(), self._network.buffers(), strict=True):
+            kept.copy_(latest)
         return loss
 
     def _next_loss(self) -> tuple[torch.Tensor, float, torch.Tensor]:
-        batch = self._batches.at(self.step)
-        with torch.autocast(self._device.type, torch.bfloat16, self._dtype == torch.bfloat16):
-            scores = self._network(torch.from_numpy(batch.signal[:, None]).to(self._device))
-        loss, gradient = loss_and_gradient(scores, batch, self._card)
+        scores, loss, gradient = self._course.loss(self._network, self.step)
         if not loss < 2 * (self._usual_loss or math.inf) + _LOSS_MARGIN:
             raise Diverged(f"the loss diverged at step {self.step + 1:,}")
         return scores, loss, gradient
@@ -123,9 +158,8 @@ class Trainer:
         self._next_loss()
 
     def validate(self) -> float | None:
-        if not self._pieces:
+        if not (found := self._course.validate(self._averaged)):
             return None
-        found = compare(torch_runner(self._averaged), self._card, self._pieces)
         self._quality = fit_quality_curve(found.qualities, found.errors) or Quality()
         return found.identity
 
@@ -150,11 +184,12 @@ def train(
     device: torch.device,
     initial: Path | None = None,
     stop_at: int | None = None,
+    course: Course | None = None,
 ) -> None:
     """Go on from the folder's last checkpoint if it has one, and else from `initial` if given."""
     if not dataset.training:
         raise UsageError("the dataset is empty: it has nothing to train on")
-    trainer, steps = Trainer(config, dataset, device), config.training.steps
+    trainer, steps = Trainer(config, dataset, device, course), config.training.steps
     if (folder / LAST).exists():
         trainer.resume(folder / LAST)
         log.info("resuming at step %s of %s", f"{trainer.step:,}", f"{steps:,}")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from porecall.card import ModelCard
-from porecall.segments import Segment
+from porecall.segments import Segment, SegmentCall
 from porecall_models.calling import Runner, call_segments
 from porecall_models.dataset import LETTERS, Stretch
 
@@ -49,7 +49,10 @@ def pieces_of(stretches: Sequence[Stretch], most_samples: int) -> list[Piece]:
 
 
 def compare(run: Runner, card: ModelCard, pieces: Sequence[Piece]) -> Comparison:
-    calls = call_segments(run, card, [piece.segment for piece in pieces])
+    return compare_calls(pieces, call_segments(run, card, [piece.segment for piece in pieces]))
+
+
+def compare_calls(pieces: Sequence[Piece], calls: Sequence[SegmentCall]) -> Comparison:
     matches = columns = 0
     errors = []
     for piece, call in zip(pieces, calls, strict=True):

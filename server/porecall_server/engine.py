@@ -19,7 +19,6 @@ from porecall_server.tasks.basecall import BasecallTask
 
 log = logging.getLogger(__name__)
 
-_TASKS = {"basecall": BasecallTask}
 _PRECISION = "int8"
 #: Past this many loaded models, the least recently used is dropped.
 _MAX_LOADED = 16
@@ -33,10 +32,18 @@ class Model(Protocol):
         """Give each item's answer. Several threads call this at once."""
 
 
+def _open_task(file: ModelFile) -> Any:
+    if file.card.task == "basecall":
+        return BasecallTask(file.card)
+    from porecall_server.tasks.revise import open_reviser
+
+    return open_reviser(file.network, file.card)
+
+
 class CpuModel:
     def __init__(self, file: ModelFile, batch_segments: int, batch_bytes: int) -> None:
         self.card = file.card
-        self._task = _TASKS[file.card.task](file.card)
+        self._task = _open_task(file)
         self._network = CpuNetwork(file.network, file.card.int8_ranges)
         fitting = batch_bytes * file.card.stride // self._network.bytes_per_step
         self.batch_samples = max(1, min(batch_segments * file.card.segment_samples, fitting))
@@ -44,10 +51,13 @@ class CpuModel:
 
     def run(self, items: Sequence[Any]) -> list[Any]:
         start_s, decoding_s = time.perf_counter(), 0.0
-        answers = []
-        for item, outputs in zip(items, self._network(map(self._task.inputs, items)), strict=True):
+        # An item that its task refuses has its `Fault` already.
+        answers = [self._task.prepare(item) for item in items]
+        ready = {at: item for at, item in enumerate(answers) if not isinstance(item, Fault)}
+        results = self._network(map(self._task.inputs, ready.values())) if ready else ()
+        for (at, item), outputs in zip(ready.items(), results, strict=True):
             decoding_s -= time.perf_counter()
-            answers.append(self._task.answer(item, outputs))
+            answers[at] = self._task.answer(item, outputs)
             decoding_s += time.perf_counter()
         metrics.STAGE_TIME.labels("decode").inc(decoding_s)
         metrics.STAGE_TIME.labels("network").inc(time.perf_counter() - start_s - decoding_s)

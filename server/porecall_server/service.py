@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from porecall import __version__, wire
 from porecall.card import MAX_SEGMENT_SAMPLES
 from porecall.errors import ModelError
+from porecall.revising.wire import ReviseRpc
 from porecall.v1 import basecaller_pb2 as pb
 from porecall.wire import Cause, Fault, Route, Rpc
 from porecall_server import metrics
@@ -24,7 +25,7 @@ from porecall_server.store import StoredModel
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
-_RPCS: tuple[Rpc[Any, Any], ...] = (wire.BasecallRpc(),)
+_RPCS: tuple[Rpc[Any, Any], ...] = (wire.BasecallRpc(), ReviseRpc())
 #: An answer takes at most 3 bytes a sample, and a fault's message about as much.
 _RESPONSE_SAMPLES = 1_000_000
 

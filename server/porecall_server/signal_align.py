@@ -37,13 +37,15 @@ class Alignment:
 
 
 def align_signal(
-    signal: NDArray[np.int16], levels: Floats, guide: Samples | None = None
+    signal: NDArray[np.int16], levels: Floats, guide: Samples | None = None, quick: bool = False
 ) -> Alignment | None:
     """Align one level for each base, standardised over their table, and fit the signal's scale.
 
     `guide` holds a rough start for each base, such as a caller's moves. Without it the search
     follows its own best path, ten times as slowly, and the first base must lie within 2,000
     samples of the start. Gives None where the bases cannot be fitted into the signal.
+
+    `quick` is four times as fast: it trusts the guide more, and does not align again after fitting.
     """
     if not 2 <= len(levels) <= len(signal):
         return None
@@ -56,8 +58,9 @@ def align_signal(
     shift = float(low - low_level * scale)
     sums = np.concatenate([[0], np.cumsum(signal, dtype=np.int64)])
     reach = _UNGUIDED_REACH if guide is None else _GUIDED_REACH
+    reach //= 1 + quick
     ends = np.empty(0, np.int64) if guide is None else np.append(guide[1:], guide[-1] + 1)
-    for _ in range(2):
+    for _ in range(2 - quick):
         bounds = _best_path(((signal - shift) / scale).astype(np.float32), levels, ends, reach)
         if not len(bounds):
             return None

@@ -16,9 +16,11 @@ from porecall.errors import BadFileError
 from porecall.readers.faults import cause_of
 from porecall.readers.finding import FORMATS, find_files
 from porecall.readers.runs import Survey
+from porecall.readers.sequence_files import Entry
 from porecall.reads import Read
 
-__all__ = ["Survey", "find_files", "looks_whole", "read_file", "survey"]
+__all__ = ["Survey", "find_files", "looks_whole", "read_calls", "read_file", "survey"]
+
 
 _NO_READS = "the file holds no reads"
 _ENDINGS = {".blow5": b"5WOLB", ".slow5": b"\n"}
@@ -60,6 +62,12 @@ def looks_whole(path: Path) -> bool:
             return file.read().endswith(_ENDINGS.get(path.suffix.lower(), b""))
     except (BadFileError, OSError):
         return False
+
+
+def read_calls(path: Path) -> Iterator[Entry]:
+    """Yield the calls that a FAST5 file stores. Raises `BadFileError` after them if any is lost."""
+    with _opening(path) as reader:
+        yield from reader.calls(path)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from typing import Any
 
 from porecall.readers.faults import failed_read
 from porecall.readers.runs import Survey
+from porecall.readers.sequence_files import Entry
 from porecall.reads import Read, Run
 
 #: Damage to what all reads share would otherwise cost a worker for each of them.
@@ -54,6 +55,17 @@ def read(path: Path, skip: int) -> Iterator[Read]:
             yield failed_read(read_id, runs[0], path.name, ValueError("its run is damaged"))
         else:
             yield result
+
+
+def calls(path: Path) -> Iterator[Entry]:
+    fault = ""
+    for read_id, result in _each_read(path, "call"):
+        if isinstance(result, ValueError):
+            fault = fault or f"the call of read {read_id} cannot be loaded: {result}"
+        elif result:
+            yield result
+    if fault:
+        raise ValueError(fault)
 
 
 def _each_read(path: Path, method: str, done: int = 0) -> Iterator[tuple[str, Any]]:

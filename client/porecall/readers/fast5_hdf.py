@@ -13,8 +13,10 @@ import numpy as np
 import vbz_h5py_plugin  # noqa: F401 (importing it registers the VBZ filter)
 from h5py import h5a, h5d, h5g, h5s, h5t
 
+from porecall.readers.fast5_calls import stored_call
 from porecall.readers.faults import check_calibration, check_length, number_or, scale_of
 from porecall.readers.runs import run_from
+from porecall.readers.sequence_files import Entry
 from porecall.reads import Read, Run
 
 
@@ -107,6 +109,11 @@ class Reader:
             open_pore_pa=number_or(_attribute(raw, b"open_pore_level"), math.nan),
             file_name=self._name,
         )
+
+    def call(self, place: Place) -> Entry | None:
+        stated = _text(_attribute(h5g.open(self._root, place.raw), b"read_id"))
+        owner = h5g.open(self._root, place.context if place.raw.endswith(b"/Raw") else b"/")
+        return stored_call(h5py.Group(owner), stated or place.name)
 
     def _run(self, place: Place, channel: h5g.GroupID) -> Run:
         """Every read repeats its run's metadata, which is loaded once for each run id."""

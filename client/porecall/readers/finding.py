@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from porecall.errors import UsageError
@@ -23,7 +23,7 @@ def find_files(inputs: Iterable[str | Path]) -> list[Path]:
         is_named = path.suffix.lower() in FORMATS
         if not is_named and os.path.exists(path) and not path.is_dir():  # noqa: PTH110
             raise UsageError(f"{path}: not named as a {_KINDS} file")
-    files = list(search(paths, _refuse))
+    files = files_below(paths, _is_signal)
     if not files:
         raise UsageError(f"no {_KINDS} file in {', '.join(map(str, paths))}")
     return files
@@ -38,6 +38,15 @@ def as_paths(inputs: Iterable[str | Path]) -> list[Path]:
     return [Path(name) for name in names]
 
 
+def files_below(names: Sequence[str | Path], is_named: Callable[[str], bool]) -> list[Path]:
+    """The files that are given, and those in the given folders that `is_named` accepts."""
+    return list(search(as_paths(names), _refuse, is_named=is_named))
+
+
+def _is_signal(name: str) -> bool:
+    return Path(name).suffix.lower() in FORMATS
+
+
 def _refuse(error: OSError) -> None:
     raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
 
@@ -46,6 +55,7 @@ def search(
     starts: Iterable[Path],
     on_error: Callable[[OSError], None],
     skipped_folders: re.Pattern[str] | None = None,
+    is_named: Callable[[str], bool] = _is_signal,
 ) -> Iterator[Path]:
     seen: set[object] = set()
     pending: list[tuple[Path, bool | None]] = [(start, None) for start in [*starts][::-1]]
@@ -60,7 +70,7 @@ def search(
                 yield path
                 continue
             with os.scandir(path) as entries:
-                wanted = [(e.name, _is_folder(e)) for e in entries if _is_wanted(e)]
+                wanted = [(e.name, _is_folder(e)) for e in entries if _is_wanted(e, is_named)]
         except OSError as error:
             on_error(error)
             continue
@@ -78,12 +88,12 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def _is_wanted(entry: os.DirEntry[str]) -> bool:
+def _is_wanted(entry: os.DirEntry[str], is_named: Callable[[str], bool]) -> bool:
     if _is_folder(entry):
         # Only root may enter lost+found, which lies at the top of every ext4 disk.
         return entry.name != "lost+found"
     # On shares and memory sticks, macOS keeps each file's attributes in a twin named ._NAME.
-    return Path(entry.name).suffix.lower() in FORMATS and not entry.name.startswith("._")
+    return is_named(entry.name) and not entry.name.startswith("._")
 
 
 def _identity(path: Path) -> object:

@@ -85,6 +85,36 @@ class Segment(_message.Message):
     scale: float
     def __init__(self, id: _Optional[int] = ..., signal: _Optional[bytes] = ..., shift: _Optional[float] = ..., scale: _Optional[float] = ...) -> None: ...
 
+class ReviseRequest(_message.Message):
+    __slots__ = ("route", "stretches")
+    ROUTE_FIELD_NUMBER: _ClassVar[int]
+    STRETCHES_FIELD_NUMBER: _ClassVar[int]
+    route: Route
+    stretches: _containers.RepeatedCompositeFieldContainer[Stretch]
+    def __init__(self, route: _Optional[_Union[Route, _Mapping]] = ..., stretches: _Optional[_Iterable[_Union[Stretch, _Mapping]]] = ...) -> None: ...
+
+class Stretch(_message.Message):
+    __slots__ = ("segment", "call", "second_opinion")
+    SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    SECOND_OPINION_FIELD_NUMBER: _ClassVar[int]
+    segment: Segment
+    call: Draft
+    second_opinion: Draft
+    def __init__(self, segment: _Optional[_Union[Segment, _Mapping]] = ..., call: _Optional[_Union[Draft, _Mapping]] = ..., second_opinion: _Optional[_Union[Draft, _Mapping]] = ...) -> None: ...
+
+class Draft(_message.Message):
+    __slots__ = ("bases", "qualities", "starts", "sites")
+    BASES_FIELD_NUMBER: _ClassVar[int]
+    QUALITIES_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
+    SITES_FIELD_NUMBER: _ClassVar[int]
+    bases: bytes
+    qualities: bytes
+    starts: bytes
+    sites: bytes
+    def __init__(self, bases: _Optional[bytes] = ..., qualities: _Optional[bytes] = ..., starts: _Optional[bytes] = ..., sites: _Optional[bytes] = ...) -> None: ...
+
 class BasecallResponse(_message.Message):
     __slots__ = ("replies",)
     REPLIES_FIELD_NUMBER: _ClassVar[int]
@@ -119,10 +149,12 @@ class Error(_message.Message):
         CODE_INVALID: _ClassVar[Error.Code]
         CODE_MODEL: _ClassVar[Error.Code]
         CODE_OVERLOADED: _ClassVar[Error.Code]
+        CODE_MISFIT: _ClassVar[Error.Code]
     CODE_UNSPECIFIED: Error.Code
     CODE_INVALID: Error.Code
     CODE_MODEL: Error.Code
     CODE_OVERLOADED: Error.Code
+    CODE_MISFIT: Error.Code
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     RETRYABLE_FIELD_NUMBER: _ClassVar[int]

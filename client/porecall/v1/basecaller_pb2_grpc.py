@@ -49,6 +49,11 @@ class BasecallerStub(object):
                 request_serializer=porecall_dot_v1_dot_basecaller__pb2.BasecallRequest.SerializeToString,
                 response_deserializer=porecall_dot_v1_dot_basecaller__pb2.BasecallResponse.FromString,
                 _registered_method=True)
+        self.Revise = channel.stream_stream(
+                '/porecall.v1.Basecaller/Revise',
+                request_serializer=porecall_dot_v1_dot_basecaller__pb2.ReviseRequest.SerializeToString,
+                response_deserializer=porecall_dot_v1_dot_basecaller__pb2.BasecallResponse.FromString,
+                _registered_method=True)
 
 
 class BasecallerServicer(object):
@@ -79,6 +84,14 @@ class BasecallerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Revise(self, request_iterator, context):
+        """Corrects stretches of called reads from their signal, with a model whose task is `revise`.
+        Cut the signal and stitch the replies as for Basecall, whose rules for streams also hold.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_BasecallerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -90,6 +103,11 @@ def add_BasecallerServicer_to_server(servicer, server):
             'Basecall': grpc.stream_stream_rpc_method_handler(
                     servicer.Basecall,
                     request_deserializer=porecall_dot_v1_dot_basecaller__pb2.BasecallRequest.FromString,
+                    response_serializer=porecall_dot_v1_dot_basecaller__pb2.BasecallResponse.SerializeToString,
+            ),
+            'Revise': grpc.stream_stream_rpc_method_handler(
+                    servicer.Revise,
+                    request_deserializer=porecall_dot_v1_dot_basecaller__pb2.ReviseRequest.FromString,
                     response_serializer=porecall_dot_v1_dot_basecaller__pb2.BasecallResponse.SerializeToString,
             ),
     }
@@ -145,6 +163,33 @@ class Basecaller(object):
             target,
             '/porecall.v1.Basecaller/Basecall',
             porecall_dot_v1_dot_basecaller__pb2.BasecallRequest.SerializeToString,
+            porecall_dot_v1_dot_basecaller__pb2.BasecallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Revise(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/porecall.v1.Basecaller/Revise',
+            porecall_dot_v1_dot_basecaller__pb2.ReviseRequest.SerializeToString,
             porecall_dot_v1_dot_basecaller__pb2.BasecallResponse.FromString,
             options,
             channel_credentials,

@@ -62,7 +62,9 @@ class Entry:
         ]
         if self.is_part:
             tags += [("pi:Z:", self.parent), ("sp:i:", self.offset)]
-        if with_moves:
+        if call.revised is not None:
+            tags.append(("rv:i:", int(call.revised)))
+        if with_moves and len(call.starts) == len(call.bases):
             tags.append(("mv:B:", (call.model.stride, call.moves)))
         if read.pore_type:
             tags.append(("po:Z:", escaping.value(read.pore_type)))

@@ -88,6 +88,7 @@ class Fasta(Format):
             f"{entry.name} {group.words} read={-1 if entry.is_part else entry.read.number}"
             f" ch={entry.read.channel} start_time={entry.start_time()}"
             f" parent_read_id={entry.parent.replace('=', '%3D')}"
+            + ("" if call.revised is None else f" revised={int(call.revised)}")
         )
 
 

@@ -23,6 +23,15 @@ def _parser() -> Parser:
     add("--json", type=Path, metavar="FILE", help="write every figure as JSON (- for stdout)")
     add("--html", type=Path, metavar="FILE", help="write a self-contained page with plots")
     add("--force", action="store_true", help="replace those files if they exist")
+    add("--revised", action="store_true", help="count what each set mends and makes of the first")
+    add(
+        "--methylated",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="SITES",
+        help="also on these: dam, dcm, cpg, a motif such as GATC:1, or a BED; implies --revised",
+    )
     add("--consensus", action="store_true", help="also polish and score a consensus (needs racon)")
     add(
         "--min-depth",
@@ -85,6 +94,8 @@ def main(argv: Sequence[str]) -> int:
             arguments.reference,
             consensus=ConsensusOptions(**options) if arguments.consensus or options else None,
             seconds=arguments.seconds,
+            revised=arguments.revised or bool(arguments.methylated),
+            methylated=arguments.methylated,
             threads=arguments.threads or _usable_cores(),
         )
         json = msgspec.json.format(msgspec.json.encode(evaluation)).decode() + "\n"

@@ -13,6 +13,9 @@ from msgspec.structs import replace
 
 from porecall import __version__
 from porecall.errors import PorecallError, UsageError
+from porecall.readers.sequence_files import Entry, read_entries
+from porecall.revising.sites import Sites
+from porecall_models.evaluation.changes import ChangeTally
 from porecall_models.evaluation.consensus import ConsensusOptions, score_consensus
 from porecall_models.evaluation.mapping import Mapper
 from porecall_models.evaluation.pileup import Pileup
@@ -21,7 +24,6 @@ from porecall_models.evaluation.racon import find_racon
 from porecall_models.evaluation.read_metrics import ReadTally
 from porecall_models.evaluation.results import FORMAT_VERSION, CallSet, Evaluation
 from porecall_models.evaluation.shared_errors import ErrorSites
-from porecall_models.sequence_files import Entry, read_entries
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +40,16 @@ def evaluate(
     consensus: ConsensusOptions | None = None,
     seconds: Sequence[float] = (),
     threads: int = 1,
+    revised: bool = False,
+    methylated: Sequence[str] = (),
 ) -> Evaluation:
-    """`seconds`, if given, says how long each call set took to call."""
+    """`seconds`, if given, says how long each call set took to call.
+
+    With `revised`, each later set is compared with the first, also on the `methylated` sites.
+    """
+    if revised and len(calls) < 2:
+        raise UsageError("give the calls before revising, and then the revised ones")
+    marked = Sites(methylated, reference) if methylated else None
     if seconds and len(seconds) != len(calls):
         raise UsageError(f"give one time for each call set: {len(calls)}, not {len(seconds)}")
     if consensus:
@@ -49,6 +59,7 @@ def evaluate(
     with _scratch() as (scratch, database):
         mapper = Mapper.of_file(reference, scratch, threads)
         sites = ErrorSites(database, len(calls)) if len(calls) > 1 else None
+        changes = ChangeTally(database, mapper, reference, marked) if revised else None
         for index, (path, name) in enumerate(zip(calls, _names(calls), strict=True)):
             reads, qualities = ReadTally(), QualityTally()
             pileup = Pileup(database) if consensus else None
@@ -57,6 +68,8 @@ def evaluate(
                 qualities.add(read)
                 if sites:
                     sites.add(index, read)
+                if changes:
+                    changes.add(index, read)
                 if pileup:
                     pileup.add(read)
             totals = reads.totals(seconds[index] if seconds else None)
@@ -64,7 +77,9 @@ def evaluate(
             if pileup and consensus:
                 scores = score_consensus(pileup, mapper, consensus, scratch, threads)
                 result = replace(result, consensus=scores)
-            call_sets.append(result)
+            call_sets.append(
+                replace(result, revision=changes.take()) if changes and index else result
+            )
         if sites:
             pairs = zip(call_sets, sites.compare(), strict=True)
             call_sets = [replace(result, shared_errors=shared) for result, shared in pairs]

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from porecall.errors import PorecallError, UsageError
+from porecall.readers.sequence_files import Entry, read_reference
 from porecall_models.evaluation.parallel import map_in_order
 from porecall_models.kmers import encode
-from porecall_models.sequence_files import Entry, read_reference
 
 #: What a column holds. The first four are SAM's codes; the last is opposite an N in the reference.
 INSERTION, DELETION, MATCH, MISMATCH, UNKNOWN = 1, 2, 7, 8, 0

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall.readers.sequence_files import Entry, reverse_complement
 from porecall_models.evaluation.mapping import INSERTION, MappedRead
-from porecall_models.sequence_files import Entry, reverse_complement
 
 TILE_BASES = 10_000
 #: Polishing is poor at a draft's ends, so a tile has margins that are not scored.

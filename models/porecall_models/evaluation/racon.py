@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from porecall.errors import PorecallError, UsageError
+from porecall.readers.sequence_files import Entry, read_entries
 from porecall_models.evaluation.mapping import Mapper
-from porecall_models.sequence_files import Entry, read_entries
 
 #: By default Racon drops stretches under Q10, which would punish a caller for modest qualities.
 _OPTIONS = ("--include-unpolished", "--quality-threshold=-1")

@@ -78,6 +78,35 @@ class SharedErrors(msgspec.Struct, frozen=True):
     deletion: SharedSites
 
 
+class Change(msgspec.Struct, frozen=True):
+    """In sites. An error that only moves is both mended and made."""
+
+    before: int
+    after: int
+    mended: int
+    made: int
+    fewer_percent: float | None
+
+
+class Changes(msgspec.Struct, frozen=True):
+    total: Change
+    mismatch: Change
+    insertion: Change
+    deletion: Change
+
+
+class Revision(msgspec.Struct, frozen=True):
+    """A call set against the first one."""
+
+    #: Those that both map to one place.
+    compared_reads: int
+    #: Of the reads that the first set maps.
+    worse_reads: int
+    worse_percent: float | None
+    everywhere: Changes
+    methylated: Changes | None
+
+
 class ConsensusErrors(msgspec.Struct, frozen=True):
     """In bases."""
 
@@ -110,6 +139,7 @@ class CallSet(msgspec.Struct, frozen=True):
     quality: Quality | None
     shared_errors: SharedErrors | None = None
     consensus: Consensus | None = None
+    revision: Revision | None = None
 
 
 class Evaluation(msgspec.Struct, frozen=True):

@@ -9,12 +9,20 @@ from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
+from numpy.typing import NDArray
 
-from porecall_models.evaluation.mapping import DELETION, INSERTION, MISMATCH, MappedRead
+from porecall_models.evaluation.mapping import DELETION, INSERTION, MISMATCH, Alignment, MappedRead
 from porecall_models.evaluation.results import SharedErrors, SharedSites, percent
 
 #: In the order of SharedErrors' fields. A site is its position * 3 + its kind's place here.
 _KINDS = (MISMATCH, INSERTION, DELETION)
+
+
+def error_sites(alignment: Alignment) -> NDArray[np.int64]:
+    positions = alignment.positions
+    found = [positions[alignment.columns == kind] * 3 + at for at, kind in enumerate(_KINDS)]
+    sites = np.sort(np.concatenate(found))
+    return sites[np.diff(sites, prepend=-1) > 0]
 
 
 class ErrorSites:
@@ -29,10 +37,7 @@ class ErrorSites:
         if not read.alignments:
             return
         longest = read.alignments[0]
-        positions = longest.positions
-        found = [positions[longest.columns == kind] * 3 + at for at, kind in enumerate(_KINDS)]
-        sites = np.sort(np.concatenate(found))
-        sites = sites[np.diff(sites, prepend=-1) > 0]
+        sites = error_sites(longest)
         place = (longest.contig, longest.reverse, longest.start, longest.end)
         self._database.execute(
             "INSERT INTO sites VALUES (?, ?, ?, ?, ?, ?, ?)",

@@ -78,6 +78,27 @@ def tables(evaluation: Evaluation) -> Iterator[Table]:
                 for kind, label in ERROR_KINDS.items()
             ),
         )
+    if revision := sets[-1].revision:
+        yield table(
+            "revised-reads",
+            "Revised reads",
+            "Against the first call set. A read that is lost, or no longer maps, is worse.",
+            ("Reads compared", "revision.compared_reads", _COUNT),
+            ("Worse reads", "revision.worse_reads", _COUNT),
+            ("Share worse", "revision.worse_percent", _PERCENT),
+        )
+        for where in ("everywhere", "methylated") if revision.methylated else ("everywhere",):
+            yield table(
+                f"revised-{where}",
+                "Revised errors" + " at methylated sites" * (where == "methylated"),
+                "In sites. An error that only moves is both mended and made.",
+                *(
+                    (f"{label} {count}", f"revision.{where}.{kind}.{count}", _COUNT)
+                    for kind, label in (ERROR_KINDS | {"total": "Errors"}).items()
+                    for count in ("before", "after", "mended", "made")
+                ),
+                ("Fewer errors", f"revision.{where}.total.fewer_percent", _PERCENT),
+            )
     if consensus := sets[0].consensus:
         yield table(
             "consensus",
@@ -99,7 +120,7 @@ def tables(evaluation: Evaluation) -> Iterator[Table]:
 
 
 def _cell(call_set: CallSet, path: str, form: str) -> str:
-    value = attrgetter(path)(call_set)
+    value = attrgetter(path.partition(".")[0])(call_set) and attrgetter(path)(call_set)
     return MISSING if value is None else form.format(value)
 
 

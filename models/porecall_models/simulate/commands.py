@@ -61,7 +61,7 @@ def _seed(text: str) -> int:
 
 
 def _simulate(arguments: argparse.Namespace) -> int:
-    from porecall_models.sequence_files import read_reference
+    from porecall.readers.sequence_files import read_reference
     from porecall_models.simulate.files import write_genome, write_reads
     from porecall_models.simulate.pore import load_pore
     from porecall_models.simulate.reads import random_genome, simulate_reads

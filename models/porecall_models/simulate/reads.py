@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from porecall.errors import UsageError
+from porecall.readers.sequence_files import reverse_complement
 from porecall.reads import Read, Run
-from porecall_models.sequence_files import reverse_complement
 from porecall_models.simulate.current import strand_current
 from porecall_models.simulate.pore import Pore, bundled_pore
 

@@ -184,7 +184,7 @@ def _confidence(ahead: Floats, behind: Floats, t: int, state: int) -> float:
 
 
 @kernel
-def _posterior_path(
+def posterior_path(
     weights: Floats, stay: float, ahead: Floats, best: Floats
 ) -> tuple[NDArray[np.int64], Bytes]:
     """Trace `best` back. Give the state after each step, and whether the step moved into it."""
@@ -215,6 +215,14 @@ def _error_rates(ahead: Floats, behind: Floats, path: NDArray[np.int64], moves: 
     return errors
 
 
+def weigh_paths(scores: Floats, stay: Any) -> tuple[Floats, Floats, Floats]:
+    """Turn scores into weights, for `move_weight`. Give `behind`, `ahead` and `best`."""
+    behind, ahead, best = np.empty((3, len(scores) + 1, scores.shape[1] // 4), np.float32)
+    _backward(scores, stay, behind)
+    _forward(scores, stay, behind, ahead, best)
+    return behind, ahead, best
+
+
 def decode_crf(
     scores: Floats, stay_score: float, beam_width: int = 1
 ) -> tuple[Bytes, Floats, Bytes]:
@@ -224,11 +232,9 @@ def decode_crf(
     suits small models. A wider beam looks for the likeliest sequence, which suits large ones.
     """
     stay: Any = np.float32(math.exp(stay_score))
-    behind, ahead, best = np.empty((3, len(scores) + 1, scores.shape[1] // 4), np.float32)
-    _backward(scores, stay, behind)
-    _forward(scores, stay, behind, ahead, best)
+    behind, ahead, best = weigh_paths(scores, stay)
     if beam_width == 1:
-        path, moves = _posterior_path(scores, stay, ahead, best)
+        path, moves = posterior_path(scores, stay, ahead, best)
     else:
         path, moves = beam_path(scores, stay, behind, beam_width)
     moves[0] = 1

@@ -75,10 +75,10 @@ class _LstmStage:
 class CpuNetwork:
     """Maps each segment's inputs to its outputs, whatever else is in the batch. Thread-safe."""
 
-    def __init__(self, network: onnx.ModelProto, ranges: Ranges) -> None:
+    def __init__(self, network: onnx.ModelProto, ranges: Ranges, output: str = "scores") -> None:
         graph = Int8Graph(network.graph, ranges)
         opset = next(entry.version for entry in network.opset_import if not entry.domain)
-        needed = {output.name for output in network.graph.output}
+        needed = {output}
         self._stages: list[_LstmStage | _RuntimeStage] = []
         live = _live_nodes(graph.nodes, needed)
         widths = [node.layer.units for node in live if isinstance(node, LstmNode)]

@@ -57,7 +57,8 @@ class Int8Graph:
         rewrites = {"Conv": self._conv, "MatMul": self._matmul}
         lstms = {}
         for node in graph.node:
-            if node.op_type == "LSTM":
+            # A two-way LSTM runs over many short windows at once, which suits ONNX Runtime.
+            if node.op_type == "LSTM" and _attributes(node).get("direction") != b"bidirectional":
                 lstms[node.output[0]] = node
             elif node.op_type == "Squeeze" and node.input[0] in lstms:
                 self._lstm(lstms.pop(node.input[0]), node.output[0])
@@ -145,8 +146,8 @@ class Int8Graph:
     def _lstm(self, node: onnx.NodeProto, output: str) -> None:
         options = _attributes(node)
         direction = options.pop("direction", b"forward")
-        if len(node.input) != 4 or set(options) - {"hidden_size"} or direction == b"bidirectional":
-            raise ModelError("only plain, one-way LSTM layers with a bias are supported")
+        if len(node.input) != 4 or set(options) - {"hidden_size"}:
+            raise ModelError("only plain LSTM layers with a bias are supported")
         source = node.input[0]
         if source not in self._grids:
             raise ModelError(f"the card has no int8 range for {source}, the input of an LSTM")

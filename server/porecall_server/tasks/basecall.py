@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from porecall.card import CrfDecoding, ModelCard
+from porecall.card import CrfDecoding, CtcDecoding, ModelCard, Quality
 from porecall.errors import ModelError
 from porecall.segments import Segment, SegmentCall
 from porecall_server.decoders.crf import decode_crf
@@ -22,6 +22,13 @@ def network_input(
     return {"signal": padded}
 
 
+def calibrated(errors: NDArray[np.floating], quality: Quality) -> bytes:
+    """A decoder's error rates as Phred values, through the card's curve."""
+    raw = -10 * np.log10(np.maximum(errors, 1e-6))
+    phred = np.interp(raw, quality.raw, quality.calibrated).clip(MIN_PHRED, MAX_PHRED) + 0.5
+    return bytes(phred.astype(np.uint8))
+
+
 class BasecallTask:
     def __init__(self, card: ModelCard) -> None:
         self._card = card
@@ -29,6 +36,9 @@ class BasecallTask:
     def example(self) -> Segment:
         """A small piece of work that proves a model runs."""
         return Segment(np.arange(8 * self._card.stride, dtype=np.int16) % 7, 3.0, 2.0)
+
+    def prepare(self, segment: Segment) -> Segment:
+        return segment
 
     def inputs(self, segment: Segment) -> dict[str, NDArray[np.float32]]:
         return network_input(segment.signal, segment.shift, segment.scale, self._card.stride)
@@ -44,8 +54,8 @@ class BasecallTask:
         scores = scores.reshape(len(scores), -1)
         if isinstance(decoding, CrfDecoding):
             bases, errors, moves = decode_crf(scores, decoding.stay_score, decoding.beam_width)
-        else:
+        elif isinstance(decoding, CtcDecoding):
             bases, errors, moves = decode_ctc(scores, decoding.beam_width)
-        raw = -10 * np.log10(np.maximum(errors, 1e-6))
-        phred = np.interp(raw, quality.raw, quality.calibrated).clip(MIN_PHRED, MAX_PHRED) + 0.5
-        return SegmentCall(bases.tobytes(), phred.astype(np.uint8).tobytes(), moves.tobytes())
+        else:
+            raise ModelError("its card has a reviser's decoding")
+        return SegmentCall(bases.tobytes(), calibrated(errors, quality), moves.tobytes())

@@ -5,11 +5,15 @@ import io
 import re
 import string
 import zlib
+from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from porecall.errors import UsageError
 
@@ -23,6 +27,8 @@ _QUALITY_LETTERS = bytes(range(33, 127))
 _PHRED = bytes.maketrans(_QUALITY_LETTERS, bytes(range(len(_QUALITY_LETTERS))))
 _SAM_HEADER = re.compile(rb"@(HD|SQ|RG|PG|CO)\t")
 _SAM_FIELDS = 11
+_MOVES_TAG = re.compile(rb"\tmv:B:[cCsS],(\d{1,4})((?:,[01])*)")
+_TRIM_TAG = re.compile(rb"\tts:i:(\d{1,12})")
 _REVERSE_FLAG = 0x10
 _SECONDARY_OR_SUPPLEMENTARY_FLAGS = 0x900
 
@@ -34,6 +40,19 @@ class Entry:
     bases: str
     #: Phred values, one a base, where the file has them.
     qualities: bytes | None = None
+    #: The sample where each base starts, where the file has moves that fit the bases.
+    starts: NDArray[np.int64] | None = field(default=None, compare=False)
+
+
+def starts_of(moves: Any, stride: int, first_sample: int, bases: int) -> NDArray[np.int64] | None:
+    steps = np.flatnonzero(moves)
+    fits = len(steps) == bases and 0 < stride < 2**16 and 0 <= first_sample < 2**40
+    return first_sample + stride * steps if fits else None
+
+
+def parse_fastq(text: bytes) -> Entry | None:
+    """The first record in some text."""
+    return next(_read_fastq(filter(None, map(bytes.strip, text.splitlines()))), None)
 
 
 def reverse_complement(bases: str) -> str:
@@ -114,7 +133,7 @@ def _read_fastq(lines: Iterator[bytes]) -> Iterator[Entry]:
             bases += line
         while len(qualities) < len(bases) and (line := next(lines, b"")):
             qualities += line
-        yield _entry(title[1:], bytes(bases), bytes(qualities))
+        yield _with_moves(_entry(title[1:], bytes(bases), bytes(qualities)), title)
 
 
 def _read_sam(lines: Iterator[bytes]) -> Iterator[Entry]:
@@ -127,7 +146,7 @@ def _read_sam(lines: Iterator[bytes]) -> Iterator[Entry]:
         if not int(fields[1]) & _SECONDARY_OR_SUPPLEMENTARY_FLAGS:
             bases = b"" if fields[9] == b"*" else fields[9]
             entry = _entry(fields[0], bases, None if fields[10] == b"*" else fields[10])
-            yield _as_sequenced(entry, int(fields[1]))
+            yield _with_moves(_as_sequenced(entry, int(fields[1])), line)
 
 
 def _read_bam(path: Path) -> Iterator[Entry]:
@@ -147,7 +166,20 @@ def _read_bam(path: Path) -> Iterator[Entry]:
                     record.query_sequence or "",
                     None if qualities is None else bytes(qualities),
                 )
-                yield _as_sequenced(entry, record.flag)
+                tags: dict[str, Any] = dict(record.get_tags())
+                moves, first, starts = tags.get("mv"), tags.get("ts", 0), None
+                if isinstance(moves, array) and moves and isinstance(first, int):
+                    starts = starts_of(moves[1:], int(moves[0]), first, len(entry.bases))
+                yield replace(_as_sequenced(entry, record.flag), starts=starts)
+
+
+def _with_moves(entry: Entry, line: bytes) -> Entry:
+    """Moves run along the signal, whichever strand a record holds."""
+    if not (found := _MOVES_TAG.search(line)):
+        return entry
+    trimmed, moves = _TRIM_TAG.search(line), np.frombuffer(found[2][1::2], np.uint8) & 1
+    first = int(trimmed[1]) if trimmed else 0
+    return replace(entry, starts=starts_of(moves, int(found[1]), first, len(entry.bases)))
 
 
 def _as_sequenced(entry: Entry, flag: int) -> Entry:

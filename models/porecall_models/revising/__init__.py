@@ -1,0 +1,1 @@
+"""Trains revisers: pairs of calls and true bases, and what each network learns from them."""

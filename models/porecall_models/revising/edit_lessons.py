@@ -1,0 +1,139 @@
+"""Teaches the one-pass reviser's judge which edits bring a call nearer to the truth."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from porecall.card import ModelCard
+from porecall.errors import UsageError
+from porecall.segments import SegmentCall
+from porecall.wire import Fault
+from porecall_models.config import Config
+from porecall_models.dataset import Dataset
+from porecall_models.networks import Network
+from porecall_models.networks.one_pass import OnePass
+from porecall_models.revising.pairs import Pair
+from porecall_server.lowering.cpu import CpuNetwork
+from porecall_server.model_file import ModelFile
+from porecall_server.revising.evidence import Evidence, call_witness, testimony
+from porecall_server.revising.lattice import END, FIRST, GAP, posteriors
+from porecall_server.revising.placing import Floats, codes_of, tabulate
+from porecall_server.tasks.revise import MISFIT, OnePassTask
+
+#: The truth is a witness that errs this seldom, so its log ratios count errors.
+_TRUTH_ERROR = 1e-3
+#: The judge learns to expect the paths that are left if each error costs this much log weight.
+_ERROR_COST = 4.0
+_BATCH_PIECES = 16
+
+#: Maps signals on the levels' scale, longest first, to their scores.
+Scorer = Callable[[Sequence[Floats]], list[Floats]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Lesson:
+    edits: NDArray[np.int32]
+    features: NDArray[np.float16]
+    #: How many errors each edit mends, which is below zero if it makes some.
+    gains: NDArray[np.float32]
+
+
+def _torch_scores(network: OnePass, stride: int, signals: Sequence[Floats]) -> list[Floats]:
+    # A shorter piece is padded with itself. Flat padding would upset the backward LSTMs.
+    padded = np.concatenate([np.resize(signal, signals[0].shape) for signal in signals])
+    with torch.no_grad():
+        scores = network(torch.from_numpy(padded)).numpy()
+    return [scores[: signal.size // stride, at, None] for at, signal in enumerate(signals)]
+
+
+def stand_in_scorer(model: ModelFile, card: ModelCard, dataset: Dataset) -> Scorer:
+    def score(signals: Sequence[Floats]) -> list[Floats]:
+        shapes = ((one.stride, one.decoding.scores_per_step) for one in (card, model.card))
+        if len(set(shapes)) > 1:
+            raise UsageError("--stand-in must have the stride and state_len of --init")
+        inputs = ({"signal": signal * gain + offset} for signal in signals)
+        return [outputs["scores"] for outputs in network(inputs)]
+
+    network = CpuNetwork(model.network, model.card.int8_ranges)
+    gain, offset = dataset.usual_scaling()
+    return score
+
+
+class EditLessons:
+    def __init__(
+        self,
+        network: OnePass,
+        config: Config,
+        card: ModelCard,
+        training: Sequence[Pair],
+        validation: Sequence[Pair],
+        stand_in: Scorer | None,
+    ) -> None:
+        self._training, self._card, self._pore = config.training, card, tabulate(network.pore.run)
+        own = partial(_torch_scores, network, card.stride)
+        found = zip(training, self._gather(stand_in or own, training), strict=True)
+        self._lessons = [_lesson(pair, one) for pair, one in found if one and len(one.edits)]
+        if not self._lessons:
+            raise UsageError("none of the calls fits its signal")
+        self._validation = list(zip(validation, self._gather(own, validation), strict=True))
+        self.examples = len(self._lessons)
+
+    def _gather(self, score: Scorer, pairs: Sequence[Pair]) -> list[Evidence | None]:
+        """Pairs that lead with the same call of the same piece share the network's scores."""
+        task = OnePassTask(self._card, self._pore, lambda features: features)
+        found: list[Evidence | None] = [None] * len(pairs)
+        pieces = []
+        for _, group in groupby(enumerate(pairs), lambda entry: entry[1].stretch.segment):
+            places = [place for place, _ in group]
+            if not isinstance(prepared := task.prepare(pairs[places[0]].stretch), Fault):
+                pieces.append((task.inputs(prepared)["signal"], places))
+        pieces.sort(key=lambda piece: -piece[0].size)
+        for first in range(0, len(pieces), _BATCH_PIECES):
+            signals, sharing = zip(*pieces[first : first + _BATCH_PIECES], strict=True)
+            for scores, places in zip(score(signals), sharing, strict=True):
+                for place in places:
+                    found[place] = task.evidence(pairs[place].stretch, {"scores": scores.copy()})
+        return found
+
+    def loss(self, network: Network, step: int) -> tuple[torch.Tensor, float, torch.Tensor]:
+        """-log of the expected exp(cost · gain) over paths, which is 0 for the best path alone."""
+        assert isinstance(network, OnePass)
+        random = np.random.default_rng([self._training.seed, step])
+        picks = random.integers(len(self._lessons), size=self._training.batch_chunks)
+        batch = [self._lessons[index] for index in picks]
+        features = torch.from_numpy(np.concatenate([lesson.features for lesson in batch]))
+        log_odds = network.judge(features.to(network.judge.last.weight))[:, 0]
+        edits, bases = [], 0
+        for lesson in batch:
+            edits.append(lesson.edits.astype(np.int64) + bases)
+            bases += int(lesson.edits[:, END].max()) + GAP
+        joined, judged = np.concatenate(edits), log_odds.detach().double().cpu().numpy()
+        rewards = _ERROR_COST * np.concatenate([lesson.gains for lesson in batch]).astype(
+            np.float64
+        )
+        expected, total = posteriors(joined, judged)
+        wanted, rewarded = posteriors(joined, judged + rewards)
+        loss = (total - rewarded + posteriors(joined, rewards)[1]) / bases
+        return log_odds, loss, torch.from_numpy((expected - wanted) / bases).to(log_odds)
+
+    def revise_validation(self, network: Network) -> list[SegmentCall | Fault]:
+        assert isinstance(network, OnePass)
+        task = OnePassTask(self._card, self._pore, network.judge.run)
+        return [
+            task.verdict(pair.stretch, one) if one else MISFIT for pair, one in self._validation
+        ]
+
+
+def _lesson(pair: Pair, evidence: Evidence) -> _Lesson:
+    truth = codes_of(pair.truth)
+    errors = np.full(len(truth), _TRUTH_ERROR, np.float32)
+    witness = call_witness(truth, errors, pair.truth.starts, evidence.bounds)
+    gains = testimony(witness, evidence.backbone, evidence.edits) / -math.log(_TRUTH_ERROR / 3)
+    spans = evidence.edits[:, [FIRST, END]].astype(np.int32)
+    return _Lesson(spans, evidence.features.astype(np.float16), np.rint(gains))

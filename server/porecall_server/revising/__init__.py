@@ -1,0 +1,1 @@
+"""The arithmetic of revising, which the server and training share."""
