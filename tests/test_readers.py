@@ -454,3 +454,9 @@ for attempt in (lambda: r.find_files(["in"]), lambda: r.survey("in/a.pod5")):
         "UsageError cannot read in/locked: Permission denied",
         "BadFileError in/a.pod5: Permission denied",
     ]
+
+
+def test_a_process_that_ends_just_after_opening_a_pod5_file_ends_cleanly(r9_file):
+    code = f"from porecall.readers import survey; survey({str(r9_file)!r})"
+    processes = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(16)]
+    assert [process.wait() for process in processes] == [0] * 16

@@ -5,9 +5,12 @@ rewrites older versions into a folder in the working directory. Plain reads need
 The layout is that of pod5-file-format's docs/SPECIFICATION.md.
 """
 
+import atexit
 import errno
 import io
 import struct
+import time
+import weakref
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -81,6 +84,21 @@ def _parse_footer(footer: bytes) -> dict[int, tuple[int, int]]:
     }
 
 
+_windows: "weakref.WeakSet[_Window]" = weakref.WeakSet()
+
+
+@atexit.register
+def _let_arrow_finish() -> None:
+    """Arrow opens a table on threads of its own, which let go of our window a moment later.
+
+    That takes the GIL, and a thread that asks for it while Python is ending aborts the process.
+    """
+    for _ in range(100):  # A reader that was left half-way keeps its windows for good.
+        time.sleep(0.005)
+        if not _windows:
+            return
+
+
 class _Window:
     """A stretch of a file, seen as a file of its own."""
 
@@ -88,6 +106,7 @@ class _Window:
 
     def __init__(self, file: BinaryIO, start: int, length: int) -> None:
         self._file, self._start, self._length, self._position = file, start, length, 0
+        _windows.add(self)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = (0, self._position, self._length)[whence] + offset
