@@ -1,10 +1,12 @@
 """Times whole runs of porecall and of slorado in turn, on the same BLOW5 file and cores."""
 
 import argparse
+import itertools
 import shutil
 import statistics
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from measuring import BIN, count_samples, measure, repeated, write_blow5
@@ -51,7 +53,10 @@ def compare(given, folder):
     reads = list(read_files(given.reads))
     copies = repeated(reads, given.samples)
     signal, samples = write_blow5(folder / "reads.blow5", copies), count_samples(copies)
-    trial = write_blow5(folder / "trial.blow5", copies[: 1 + len(copies) // 40])
+    first = itertools.accumulate(len(read.signal) for read in copies)
+    sample = copies[: 1 + sum(total < samples / 40 for total in first)]
+    sample = [replace(read, signal=read.signal[: samples // 40]) for read in sample]
+    trial = write_blow5(folder / "trial.blow5", sample)
     model, threads = peer_model(given.model, folder), len(given.cores)
     subprocess.run([BIN / "basecall-models", "import", given.model, "--models", folder], check=True)
 

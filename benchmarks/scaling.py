@@ -63,7 +63,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
     parser.add_argument("--reads", type=Path, required=True, help="repeated to reach --samples")
-    parser.add_argument("--samples", type=float, default=21e6)
+    parser.add_argument("--samples", type=float, default=42e6)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         job = given.model, list(read_files(given.reads)), given.samples, Path(scratch)
