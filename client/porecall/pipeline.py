@@ -28,7 +28,8 @@ class Work(Generic[ItemT]):
     """What one read asks of the server, and how the answers become its outcome."""
 
     read: Read
-    finish: Callable[[Answers], Outcome]
+    #: Is given each item's answer or `Fault`, in the items' order.
+    finish: Callable[[Sequence[Any]], Outcome]
     items: Sequence[ItemT] = ()
     route: Route = _NOWHERE
 
@@ -47,7 +48,7 @@ class _Pending:
 class _Window(Generic[ItemT]):
     """The reads that are with the server, oldest first."""
 
-    def __init__(self, stream: Stream[ItemT, SegmentCall], limit_samples: int) -> None:
+    def __init__(self, stream: Stream[ItemT, Any], limit_samples: int) -> None:
         self._stream, self._limit_samples = stream, limit_samples
         self._reads: deque[_Pending] = deque()
         self._samples = 0
@@ -94,7 +95,7 @@ def call_reads(
 
 
 def do_work(
-    works: Iterable[Work[ItemT]], stream: Stream[ItemT, SegmentCall], window_samples: int
+    works: Iterable[Work[ItemT]], stream: Stream[ItemT, Any], window_samples: int
 ) -> Iterator[Outcome]:
     window, source = _Window(stream, window_samples), iter(works)
     while True:

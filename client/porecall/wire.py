@@ -100,7 +100,7 @@ class CallReplies:
         response = pb.BasecallResponse()
         for number, answer in replies:
             if isinstance(answer, Fault):
-                response.replies.add(id=number, error=_error(answer))
+                response.replies.add(id=number, error=pack_error(answer))
             else:
                 call = pb.Call(bases=answer.bases, qualities=answer.qualities, moves=answer.moves)
                 response.replies.add(id=number, call=call)
@@ -144,12 +144,16 @@ def unpack_segment(message: pb.Segment) -> Segment | Fault:
     return Segment(np.frombuffer(signal, "<i2"), shift, scale)
 
 
-def _error(fault: Fault) -> pb.Error:
+def pack_error(fault: Fault) -> pb.Error:
     code = pb.Error.Code.Name(fault.cause)
     return pb.Error(code=code, message=fault.message, retryable=fault.retryable)
+
+
+def unpack_error(error: pb.Error) -> Fault:
+    return Fault(error.code, error.message, error.retryable)
 
 
 def _answer(reply: pb.BasecallReply) -> SegmentCall | Fault:
     if reply.HasField("call"):
         return SegmentCall(reply.call.bases, reply.call.qualities, reply.call.moves)
-    return Fault(reply.error.code, reply.error.message, reply.error.retryable)
+    return unpack_error(reply.error)

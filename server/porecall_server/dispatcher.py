@@ -76,7 +76,9 @@ class Dispatcher:
                 job.client.reply(job.number, answer, job.samples)
                 if not isinstance(answer, Fault):
                     metrics.SAMPLES.labels(name, job.client.name).inc(len(job.item.signal))
-                    metrics.BASES.labels(name, job.client.name).inc(len(answer.bases))
+                    metrics.BASES.labels(name, job.client.name).inc(
+                        len(getattr(answer, "bases", ""))
+                    )
 
         self._idle_workers -= 1
         items = [job.item for job in jobs]
