@@ -112,7 +112,6 @@ def edit_config(old, new):
         (edit_config('"pa"', '"magic"'), "strategy 'magic'"),
         (edit_config("state_len = 3", "state_len = 4"), "shape"),
         (edit_config("stride = 6", "stride = 0"), "config.toml"),
-        (edit_config("[input]", "[modbases]\n[input]"), "modified-base"),
         (edit_config("[input]", "[model.encoder.transformer_encoder]\n[input]"), "transformer"),
         (edit_config("[input]", "[[["), "config.toml"),
         (lambda f: (f / "config.toml").unlink(), "no config.toml"),

@@ -16,6 +16,7 @@ from porecall_export.dorado_config import (
     Linear,
     Lstm,
     Permute,
+    calls_modifications,
     read_config,
 )
 from porecall_export.graph import GraphBuilder, Weights
@@ -25,7 +26,12 @@ from porecall_server.model_file import write_model
 
 def import_model(folder: Path, store: Path, calibration_reads: Path | None = None) -> ModelCard:
     """Put the model in the store under its folder's name, replacing any of that name."""
-    network, card = convert(Path(os.path.abspath(folder)))  # noqa: PTH100 (a link keeps its name)
+    folder = Path(os.path.abspath(folder))  # noqa: PTH100 (a link keeps its name)
+    if calls_modifications(folder):
+        from porecall_export import dorado_modifications
+
+        return dorado_modifications.import_model(folder, store, calibration_reads)
+    network, card = convert(folder)
     reads = fitting_reads(calibration_reads, card) if calibration_reads else None
     card = calibrate(network, card, reads)
     write_model(store / f"{card.name}.onnx", network, card)

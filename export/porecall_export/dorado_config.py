@@ -80,9 +80,20 @@ class DoradoConfig:
     card: ModelCard
 
 
+def _load(folder: Path) -> dict[str, Any]:
+    return tomllib.loads((folder / "config.toml").read_text(encoding="utf-8-sig"))
+
+
+def calls_modifications(folder: Path) -> bool:
+    try:
+        return "modbases" in _load(folder)
+    except (OSError, ValueError):
+        return False  # `read_config` says what is wrong.
+
+
 def read_config(folder: Path) -> DoradoConfig:
     try:
-        config = tomllib.loads((folder / "config.toml").read_text(encoding="utf-8-sig"))
+        config = _load(folder)
         _refuse_other_families(config)
         layers = _layers(config["encoder"])
         return DoradoConfig(layers, _card(folder.name, config, layers))
@@ -95,8 +106,6 @@ def read_config(folder: Path) -> DoradoConfig:
 
 
 def _refuse_other_families(config: dict[str, Any]) -> None:
-    if "modbases" in config:
-        raise ModelError("it is a modified-base model, and only basecalling models are supported")
     if "transformer_encoder" in config.get("model", {}).get("encoder", {}):
         raise ModelError("it is a transformer model, and only LSTM models are supported")
     if config["input"]["features"] != 1:
@@ -161,8 +170,6 @@ def _card(name: str, config: dict[str, Any], layers: list[Layer]) -> ModelCard:
 
 def _chemistry(name: str, version: tuple[int, int, int], rate_hz: int | None) -> Chemistry:
     """Only the folder's name tells the chemistry. It leaves the sample rate out."""
-    if name.startswith("rna"):
-        raise ModelError("it is a direct RNA model, and only DNA models are supported")
     fitting = [
         known for known in CHEMISTRIES if name.startswith(re.sub(r"_\dkhz$", "", known.name))
     ]

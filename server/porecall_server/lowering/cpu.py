@@ -75,8 +75,14 @@ class _LstmStage:
 class CpuNetwork:
     """Maps each segment's inputs to its outputs, whatever else is in the batch. Thread-safe."""
 
-    def __init__(self, network: onnx.ModelProto, ranges: Ranges, output: str = "scores") -> None:
-        graph = Int8Graph(network.graph, ranges)
+    def __init__(
+        self,
+        network: onnx.ModelProto,
+        ranges: Ranges,
+        output: str = "scores",
+        precision: str = "int8",
+    ) -> None:
+        graph = Int8Graph(network.graph, ranges, precision)
         opset = next(entry.version for entry in network.opset_import if not entry.domain)
         needed = {output}
         self._stages: list[_LstmStage | _RuntimeStage] = []

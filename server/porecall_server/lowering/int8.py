@@ -47,11 +47,14 @@ def tensors_to_calibrate(graph: onnx.GraphProto) -> dict[str, int]:
 
 
 class Int8Graph:
-    def __init__(self, graph: onnx.GraphProto, ranges: Ranges) -> None:
+    def __init__(self, graph: onnx.GraphProto, ranges: Ranges, precision: str) -> None:
         self.nodes: list[Node] = []
         self.constants = {
             tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer
         }
+        if precision == "fp32":
+            self.nodes += graph.node
+            return
         self._grids = {name: Grid.covering(channels) for name, channels in ranges.items()}
         self._quantised: set[str] = set()
         rewrites = {"Conv": self._conv, "MatMul": self._matmul}
