@@ -124,6 +124,8 @@ class ModelCard(Struct, frozen=True, kw_only=True):
     quality: Quality = Quality()
     #: For each tensor that is quantised, the interval that int8 covers in each of its channels.
     int8_ranges: dict[str, list[tuple[Number, Number]]] = {}
+    #: The arithmetic on a CPU. An import keeps int8 only if its calls agree with fp32's.
+    precision: Literal["int8", "fp32"] = "int8"
     revising: Revising | None = None
     licence: str = ""
     origin: str = ""
@@ -137,6 +139,10 @@ class ModelCard(Struct, frozen=True, kw_only=True):
             raise ValueError("the overlap must be shorter than a segment")
         if any(not low <= 0 < high for each in self.int8_ranges.values() for low, high in each):
             raise ValueError("an int8 range must run from zero or below to above zero")
+
+    @property
+    def is_rna(self) -> bool:
+        return self.chemistry.startswith("rna")
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -2,7 +2,7 @@
 
 import enum
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 import numpy as np
@@ -72,13 +72,38 @@ class Read:
 
 
 @dataclass(frozen=True, eq=False)
+class Modifications:
+    """The probabilities that bases of one kind are modified: one or more groups of an MM tag."""
+
+    #: The unmodified base, and SAM's code for each modification, such as "h", "m" or "21839".
+    base: str
+    codes: tuple[str, ...]
+    #: Rising places in the call's bases.
+    positions: NDArray[np.int64]
+    #: A row for each position and a column for each code, in 256ths.
+    probabilities: NDArray[np.uint8]
+    #: Whether the bases left out are taken as unmodified (MM's "."), and not as unknown ("?").
+    rest_unmodified: bool = False
+    #: "-" where they are of the opposite strand, as in a duplex call.
+    strand: str = "+"
+
+    def slice(self, start: int, end: int) -> "Modifications":
+        kept = slice(*self.positions.searchsorted((start, end)))
+        positions, probabilities = self.positions[kept] - start, self.probabilities[kept]
+        return replace(self, positions=positions, probabilities=probabilities)
+
+
+@dataclass(frozen=True, eq=False)
 class Call:
     """The bases called from signal[first_sample:end_sample] of a read."""
 
+    #: From 5′ to 3′, with T for U.
     bases: str
     #: Phred values, one a base.
     qualities: NDArray[np.uint8]
     #: Where each base starts in the read's signal: rising, and whole strides from `first_sample`.
+    #: RNA passes the pore 3′ first, so there the first start is the last base's. Another caller's
+    #: call may have none.
     starts: NDArray[np.int64]
     first_sample: int
     end_sample: int
@@ -86,8 +111,24 @@ class Call:
     #: The network saw (picoamperes - shift_pa) / scale_pa.
     shift_pa: float
     scale_pa: float
-    #: None unless revising was asked for. Another caller's call that stays unchanged has no starts.
+    #: None unless revising was asked for.
     revised: bool | None = None
+    modifications: tuple[Modifications, ...] = ()
+
+    def slice(self, start: int, end: int) -> "Call":
+        """The call of bases[start:end], with its signal and all else in step."""
+        length = len(self.bases)
+        first, last = (length - end, length - start) if self.model.is_rna else (start, end)
+        known = len(self.starts)
+        return replace(
+            self,
+            bases=self.bases[start:end],
+            qualities=self.qualities[start:end],
+            starts=self.starts[first:last],
+            first_sample=int(self.starts[first]) if 0 < first < known else self.first_sample,
+            end_sample=int(self.starts[last]) if last < known else self.end_sample,
+            modifications=tuple(each.slice(start, end) for each in self.modifications),
+        )
 
     @property
     def mean_quality(self) -> float:
@@ -116,6 +157,19 @@ class State(enum.Enum):
     FAILED = "failed"
 
 
+@dataclass(frozen=True)
+class Barcode:
+    #: Such as barcode01, or a custom barcode's own name.
+    name: str
+    kit: str = ""
+    sequence: str = ""
+    #: A sample sheet's name for it.
+    alias: str = ""
+
+
+UNCLASSIFIED = Barcode("unclassified")
+
+
 @dataclass(frozen=True, eq=False)
 class Record:
     """One result of a read. A written record always has a call. Any other has a reason, and so
@@ -125,6 +179,10 @@ class Record:
     state: State
     call: Call | None = None
     reason: str = ""
+    #: For a part of a read that was split, where that part starts in the read's signal.
+    offset_samples: int = 0
+    #: None unless barcodes were looked for.
+    barcode: Barcode | None = None
 
 
 @dataclass(frozen=True, eq=False)
