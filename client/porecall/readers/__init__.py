@@ -1,7 +1,7 @@
 """Finds signal files and reads them: POD5, FAST5, SLOW5 and BLOW5.
 
-Each format's module offers `survey(path)` and `read(path, skip)`, and is imported only when a file
-of its kind is met. They raise whatever their libraries raise; here that becomes a `BadFileError`.
+Each format's module offers `survey(path)` and `read(path, skip, keep)`, and is imported only when
+a file of its kind is met. Whatever their libraries raise becomes a `BadFileError` here.
 """
 
 import importlib
@@ -15,7 +15,7 @@ from types import ModuleType
 from porecall.errors import BadFileError
 from porecall.readers.faults import cause_of
 from porecall.readers.finding import FORMATS, find_files
-from porecall.readers.runs import Survey
+from porecall.readers.runs import Keep, Survey
 from porecall.readers.sequence_files import Entry
 from porecall.reads import Read
 
@@ -38,16 +38,17 @@ def survey(path: str | Path) -> Survey:
         return found
 
 
-def read_file(path: str | Path, skip: int = 0) -> Iterator[Read]:
+def read_file(path: str | Path, skip: int = 0, keep: Keep | None = None) -> Iterator[Read]:
     """Yield a file's reads in stored order, after the first `skip`. A damaged one has `fault` set.
 
+    A read whose id `keep` rejects is not decoded, and does not count towards `skip`.
     Raises `BadFileError` where the file cannot be read to its end, after the reads that are whole.
     """
     with _opening(Path(path)) as reader:
         read = None
-        for read in reader.read(Path(path), skip):
+        for read in reader.read(Path(path), skip, keep):
             yield read
-        if read is None and not skip:
+        if read is None and not skip and not keep:
             raise ValueError(_NO_READS)
 
 

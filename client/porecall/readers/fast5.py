@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from porecall.readers.faults import failed_read
-from porecall.readers.runs import Survey
+from porecall.readers.runs import Keep, Survey
 from porecall.readers.sequence_files import Entry
 from porecall.reads import Read, Run
 
@@ -45,9 +45,9 @@ def survey(path: Path) -> Survey:
     return Survey(tuple(runs), reads)
 
 
-def read(path: Path, skip: int) -> Iterator[Read]:
+def read(path: Path, skip: int, keep: Keep | None) -> Iterator[Read]:
     runs: tuple[Run, ...] = ()
-    for read_id, result in _each_read(path, "read", skip):
+    for read_id, result in _each_read(path, "read", skip, keep):
         if not isinstance(result, Read):
             runs = runs or survey(path).runs
             yield failed_read(read_id, runs[0], path.name, result)
@@ -68,22 +68,26 @@ def calls(path: Path) -> Iterator[Entry]:
         raise ValueError(fault)
 
 
-def _each_read(path: Path, method: str, done: int = 0) -> Iterator[tuple[str, Any]]:
+def _each_read(
+    path: Path, method: str, done: int = 0, keep: Keep | None = None
+) -> Iterator[tuple[str, Any]]:
     """Each read's id, with what the method gives for it or else a `ValueError`."""
     for _ in range(_MAX_DEATHS):
         read_ids: list[str] | ValueError = ValueError(_DIED)
         with contextlib.suppress(_WorkerDiedError), _borrow_worker() as worker:
-            read_ids = worker.ask(path.absolute(), method, done)
+            read_ids = worker.ask((path.absolute(), method))
             if isinstance(read_ids, list):
-                for read_id in read_ids[done:]:
-                    yield read_id, worker.receive()
+                wanted = [at for at, read_id in enumerate(read_ids) if not keep or keep(read_id)]
+                worker.send(wanted[done:])
+                for at in wanted[done:]:
+                    yield read_ids[at], worker.receive()
                     done += 1
                 return
         if isinstance(read_ids, ValueError):
             raise read_ids
-        yield read_ids[done], ValueError(_DIED)
+        yield read_ids[wanted[done]], ValueError(_DIED)
         done += 1
-        if done == len(read_ids):
+        if done == len(wanted):
             return
     raise ValueError(_DIED)
 
@@ -112,11 +116,14 @@ class _Worker:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, *request: object) -> Any:
-        assert self._process.stdin
-        self._process.stdin.write(pickle.dumps(request))
-        self._process.stdin.flush()
+    def ask(self, request: object) -> Any:
+        self.send(request)
         return self.receive()
+
+    def send(self, message: object) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(pickle.dumps(message))
+        self._process.stdin.flush()
 
     def receive(self) -> Any:
         assert self._process.stdout

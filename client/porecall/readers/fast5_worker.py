@@ -1,8 +1,8 @@
 """The process in which HDF5 runs, for a damaged file can make it crash, spin or take all memory.
 
-A request is a path, the name of a method of `fast5_hdf.Reader`, and the index of the first read.
-The replies are the ids of the file's reads, then the method's result for each read. In place of
-either may stand a `ValueError`. Both ways, messages are pickles.
+A request is a path and the name of a method of `fast5_hdf.Reader`. The reply is the ids of the
+file's reads. The client then sends the indices that it wants, and gets the method's result for
+each. In place of any reply may stand a `ValueError`. Both ways, messages are pickles.
 """
 
 import contextlib
@@ -45,15 +45,15 @@ def serve() -> None:
                 send(message)
 
 
-def _answer(path: Path, method: str, first: int) -> Iterator[object]:
+def _answer(path: Path, method: str) -> Iterator[object]:
     with contextlib.ExitStack() as stack:
         reader = _attempt(lambda: Reader(stack.enter_context(open_file(path)), path))
         if isinstance(reader, ValueError):
             yield reader
             return
         yield [place.name for place in reader.places]
-        for place in reader.places[first:]:
-            yield _attempt(getattr(reader, method), place)
+        for index in pickle.load(sys.stdin.buffer):
+            yield _attempt(getattr(reader, method), reader.places[index])
 
 
 def _attempt(step: Callable[..., Any], *arguments: object) -> Any:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from porecall.readers.faults import check_calibration, check_length, failed_read
 from porecall.readers.pod5_tables import READS, RUN_INFO, SIGNAL, Tables, load_batch
-from porecall.readers.runs import Survey, run_from
+from porecall.readers.runs import Keep, Survey, run_from
 from porecall.reads import Read, Run
 
 #: The reads table has a `num_samples` column from this version of the format on.
@@ -41,12 +41,15 @@ def survey(path: Path) -> Survey:
         return Survey(tuple(used), reads)
 
 
-def read(path: Path, skip: int) -> Iterator[Read]:
+def read(path: Path, skip: int, keep: Keep | None) -> Iterator[Read]:
     name = path.name
     with path.open("rb") as file:
         tables = Tables(file)
         table, runs, signals = _open_reads(tables), _Runs(tables), _Signals(tables)
         for count, batch in _batches(table, lambda batch: (len(batch), _rows(batch, runs))):
+            if keep:
+                kept = [row for row in batch if keep(_format_uuid(row[0]))]
+                count, batch = len(kept), iter(kept)
             wanted = itertools.islice(batch, skip, None) if skip < count else ()
             skip = max(0, skip - count)
             for key, rows, samples, *fields in wanted:

@@ -1,7 +1,7 @@
 """Builds a `Run` from MinKNOW's metadata, which every format stores under much the same keys."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
@@ -15,6 +15,10 @@ _PROTOCOL_KEYS = ("protocol_name", "exp_script_name")
 _FLOW_CELL = re.compile(r"FLO[-_][A-Z]{3}[A-Z0-9]+(-ECO)?", re.IGNORECASE)
 _KIT = re.compile(r"(SQK|VSK)[-_][A-Z0-9]+(-[A-Z0-9]+)*", re.IGNORECASE)
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(\.\d+)?Z?(?:([+-]\d\d):?(\d\d))?")
+
+
+#: Tells from its id whether a read is wanted.
+Keep = Callable[[str], bool]
 
 
 @dataclass(frozen=True)

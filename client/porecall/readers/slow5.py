@@ -21,7 +21,7 @@ from porecall.readers.faults import (
     number_or,
     scale_of,
 )
-from porecall.readers.runs import Survey, run_from
+from porecall.readers.runs import Keep, Survey, run_from
 from porecall.readers.slow5_codecs import MAX_RECORD_BYTES, RECORD_CODECS, SIGNAL_CODECS
 from porecall.reads import Read
 
@@ -48,9 +48,9 @@ def survey(path: Path) -> Survey:
         return Survey(tuple(dict.fromkeys(_Reader(file, path.name).runs)), None)
 
 
-def read(path: Path, skip: int) -> Iterator[Read]:
+def read(path: Path, skip: int, keep: Keep | None) -> Iterator[Read]:
     with path.open("rb") as file:
-        yield from _Reader(file, path.name).reads(skip)
+        yield from _Reader(file, path.name).reads(skip, keep)
 
 
 @dataclass(frozen=True)
@@ -92,17 +92,26 @@ class _Reader:
         rates = [rate or usual or max(rates) for rate in rates]
         self.runs = [run_from(rate, group) for rate, group in zip(rates, groups, strict=True)]
 
-    def reads(self, skip: int) -> Iterator[Read]:
-        for number, record in enumerate(itertools.islice(self._records(), skip, None), skip + 1):
+    def reads(self, skip: int, keep: Keep | None) -> Iterator[Read]:
+        records: Iterator[tuple[int, bytes]] = enumerate(self._records(), 1)
+        if keep:
+            records = (each for each in records if keep(self._id(*each)))
+        for number, record in itertools.islice(records, skip, None):
             fields: dict[str, Any] = {}
             try:
                 self._parse(record, fields)
                 yield self._read(fields)
             except _BAD_RECORD as error:
-                read_id = fields.get("read_id") or f"{self._name}:{number}"
                 damaged = ValueError("the record is damaged")
                 cause = error if type(error) is ValueError else damaged
-                yield failed_read(read_id, self.runs[0], self._name, cause)
+                yield failed_read(self._id(number, record), self.runs[0], self._name, cause)
+
+    def _id(self, number: int, record: bytes) -> str:
+        """A record too damaged to show its id is known by its place."""
+        fields: dict[str, Any] = {}
+        with contextlib.suppress(*_BAD_RECORD):
+            self._parse(record, fields, with_signal=False)
+        return fields.get("read_id") or f"{self._name}:{number}"
 
     def _read_preamble(self) -> bytes:
         """Note the compression methods, and return the text header."""
