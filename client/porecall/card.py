@@ -78,7 +78,13 @@ class MergeDecoding(Struct, frozen=True, tag="merge", tag_field="method"):
         return 10
 
 
-Decoding = CrfDecoding | CtcDecoding | MergeDecoding
+class SiteDecoding(Struct, frozen=True, tag="sites", tag_field="method"):
+    """The network gives each site's probabilities: unmodified, then each modification."""
+
+    scores_per_step: Annotated[int, Meta(ge=2, le=10)]
+
+
+Decoding = CrfDecoding | CtcDecoding | MergeDecoding | SiteDecoding
 
 
 class Revising(Struct, frozen=True):
@@ -88,6 +94,52 @@ class Revising(Struct, frozen=True):
     callers: tuple[str, ...] = ()
     #: Whether it was also told which bases are methylated.
     takes_sites: bool = False
+
+
+class Modifying(Struct, frozen=True, kw_only=True):
+    """What a modified-base model calls, and how much of a read it sees about each site."""
+
+    #: The basecalling model whose calls it takes, and its own short name, such as 5mCG_5hmCG.
+    caller: Name
+    name: Name
+    #: SAM's code for each modification.
+    codes: tuple[Annotated[str, Meta(pattern=r"^([A-Za-z]|[0-9]{1,9})\Z")], ...]
+    #: A site is the base at `motif_offset` in a match of the motif, which is in IUPAC letters.
+    motif: Annotated[str, Meta(pattern=r"^[ACGTRYSWKMBDHVN]{1,32}\Z")]
+    motif_offset: Annotated[int, Meta(ge=0)]
+    #: A site lies at the start of its base's signal, or else in the middle.
+    at_base_start: bool
+    #: A site needs this much signal on either side.
+    before_samples: Annotated[int, Meta(ge=0)]
+    after_samples: Annotated[int, Meta(gt=0)]
+    #: The length of a window that serves all the sites it can. With 0, each site has its own.
+    chunk_samples: Annotated[int, Meta(ge=0)] = 0
+    #: Every `kmer_samples` samples, the network is told the base there and its neighbours.
+    before_bases: Annotated[int, Meta(ge=0, le=9)]
+    after_bases: Annotated[int, Meta(ge=0, le=9)]
+    kmer_samples: Annotated[int, Meta(gt=0)] = 1
+    #: If the signal is rescaled to the model's table of levels: which base of a k-mer has them.
+    level_base: Annotated[int, Meta(ge=0)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.motif[self.motif_offset : self.motif_offset + 1] not in tuple("ACGT"):
+            raise ValueError("the modified base of a motif must be A, C, G or T")
+        if self.window_samples < self.before_samples + self.after_samples:
+            raise ValueError("a chunk must hold the signal that one site needs")
+        if self.window_samples % self.kmer_samples or (self.level_base or 0) >= self.kmer_bases:
+            raise ValueError("the k-mers do not fit the window or the table of levels")
+
+    @property
+    def base(self) -> str:
+        return self.motif[self.motif_offset]
+
+    @property
+    def kmer_bases(self) -> int:
+        return self.before_bases + 1 + self.after_bases
+
+    @property
+    def window_samples(self) -> int:
+        return self.chunk_samples or self.before_samples + self.after_samples
 
 
 class Quality(Struct, frozen=True):
@@ -106,7 +158,7 @@ class Quality(Struct, frozen=True):
 class ModelCard(Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     name: Name
-    task: Literal["basecall", "revise"] = "basecall"
+    task: Literal["basecall", "revise", "modifications"] = "basecall"
     #: One of the names in `porecall.chemistry`.
     chemistry: Name
     sample_rate_hz: Annotated[int, Meta(gt=0, le=1_000_000)]
@@ -114,6 +166,7 @@ class ModelCard(Struct, frozen=True, kw_only=True):
     #: With `version`, it is what `--model hac@v5` names.
     tier: str = ""
     version: tuple[int, int, int] = (0, 0, 0)
+    #: Unused by a modified-base model, which takes the signal as its basecaller scaled it.
     scaling: Scaling
     #: Samples for each step of the network's output.
     stride: Annotated[int, Meta(gt=0, le=1000)]
@@ -127,6 +180,7 @@ class ModelCard(Struct, frozen=True, kw_only=True):
     #: The arithmetic on a CPU. An import keeps int8 only if its calls agree with fp32's.
     precision: Literal["int8", "fp32"] = "int8"
     revising: Revising | None = None
+    modifying: Modifying | None = None
     licence: str = ""
     origin: str = ""
 
@@ -135,6 +189,12 @@ class ModelCard(Struct, frozen=True, kw_only=True):
             raise ValueError("segment length and overlap must be multiples of the stride")
         if (self.task == "revise") != (self.revising is not None):
             raise ValueError("a reviser, and no other model, has a `revising` section")
+        if (self.task == "modifications") != (self.modifying is not None):
+            raise ValueError("a modified-base model, and no other, has a `modifying` section")
+        if self.modifying and self.decoding != SiteDecoding(len(self.modifying.codes) + 1):
+            raise ValueError("the network must give one probability more than there are codes")
+        if self.modifying and self.modifying.window_samples > self.segment_samples:
+            raise ValueError("a window must fit in a segment")
         if self.overlap_samples >= self.segment_samples:
             raise ValueError("the overlap must be shorter than a segment")
         if any(not low <= 0 < high for each in self.int8_ranges.values() for low, high in each):
