@@ -14,15 +14,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cporecall/v1/basecaller.proto\x12\x0bporecall.v1\"\x13\n\x11ListModelsRequest\"~\n\x12ListModelsResponse\x12\"\n\x06models\x18\x01 \x03(\x0b\x32\x12.porecall.v1.Model\x12#\n\x06limits\x18\x02 \x01(\x0b\x32\x13.porecall.v1.Limits\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\"`\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x11\n\tcard_json\x18\x03 \x01(\t\x12\x12\n\nis_default\x18\x04 \x01(\x08\x12\r\n\x05\x66\x61ult\x18\x05 \x01(\t\"j\n\x06Limits\x12\x15\n\rrequest_bytes\x18\x01 \x01(\r\x12\x18\n\x10request_segments\x18\x02 \x01(\r\x12\x17\n\x0fsegment_samples\x18\x03 \x01(\r\x12\x16\n\x0ewindow_samples\x18\x04 \x01(\x04\"T\n\x05Route\x12\r\n\x05model\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\'\n\x08priority\x18\x03 \x01(\x0e\x32\x15.porecall.v1.Priority\"\\\n\x0f\x42\x61secallRequest\x12!\n\x05route\x18\x01 \x01(\x0b\x32\x12.porecall.v1.Route\x12&\n\x08segments\x18\x02 \x03(\x0b\x32\x14.porecall.v1.Segment\"C\n\x07Segment\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06signal\x18\x02 \x01(\x0c\x12\r\n\x05shift\x18\x03 \x01(\x02\x12\r\n\x05scale\x18\x04 \x01(\x02\"[\n\rReviseRequest\x12!\n\x05route\x18\x01 \x01(\x0b\x32\x12.porecall.v1.Route\x12\'\n\tstretches\x18\x02 \x03(\x0b\x32\x14.porecall.v1.Stretch\"~\n\x07Stretch\x12%\n\x07segment\x18\x01 \x01(\x0b\x32\x14.porecall.v1.Segment\x12 \n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x12.porecall.v1.Draft\x12*\n\x0esecond_opinion\x18\x03 \x01(\x0b\x32\x12.porecall.v1.Draft\"H\n\x05\x44raft\x12\r\n\x05\x62\x61ses\x18\x01 \x01(\x0c\x12\x11\n\tqualities\x18\x02 \x01(\x0c\x12\x0e\n\x06starts\x18\x03 \x01(\x0c\x12\r\n\x05sites\x18\x04 \x01(\x0c\"?\n\x10\x42\x61secallResponse\x12+\n\x07replies\x18\x01 \x03(\x0b\x32\x1a.porecall.v1.BasecallReply\"m\n\rBasecallReply\x12\n\n\x02id\x18\x01 \x01(\x04\x12!\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x11.porecall.v1.CallH\x00\x12#\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.porecall.v1.ErrorH\x00\x42\x08\n\x06result\"7\n\x04\x43\x61ll\x12\r\n\x05\x62\x61ses\x18\x01 \x01(\x0c\x12\x11\n\tqualities\x18\x02 \x01(\x0c\x12\r\n\x05moves\x18\x03 \x01(\x0c\"\xb8\x01\n\x05\x45rror\x12%\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x17.porecall.v1.Error.Code\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x11\n\tretryable\x18\x03 \x01(\x08\"d\n\x04\x43ode\x12\x14\n\x10\x43ODE_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x43ODE_INVALID\x10\x01\x12\x0e\n\nCODE_MODEL\x10\x02\x12\x13\n\x0f\x43ODE_OVERLOADED\x10\x03\x12\x0f\n\x0b\x43ODE_MISFIT\x10\x04*7\n\x08Priority\x12\x18\n\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x11\n\rPRIORITY_LIVE\x10\x01\x32\xf1\x01\n\nBasecaller\x12M\n\nListModels\x12\x1e.porecall.v1.ListModelsRequest\x1a\x1f.porecall.v1.ListModelsResponse\x12K\n\x08\x42\x61secall\x12\x1c.porecall.v1.BasecallRequest\x1a\x1d.porecall.v1.BasecallResponse(\x01\x30\x01\x12G\n\x06Revise\x12\x1a.porecall.v1.ReviseRequest\x1a\x1d.porecall.v1.BasecallResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cporecall/v1/basecaller.proto\x12\x0bporecall.v1\"\x13\n\x11ListModelsRequest\"~\n\x12ListModelsResponse\x12\"\n\x06models\x18\x01 \x03(\x0b\x32\x12.porecall.v1.Model\x12#\n\x06limits\x18\x02 \x01(\x0b\x32\x13.porecall.v1.Limits\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\"`\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x11\n\tcard_json\x18\x03 \x01(\t\x12\x12\n\nis_default\x18\x04 \x01(\x08\x12\r\n\x05\x66\x61ult\x18\x05 \x01(\t\"j\n\x06Limits\x12\x15\n\rrequest_bytes\x18\x01 \x01(\r\x12\x18\n\x10request_segments\x18\x02 \x01(\r\x12\x17\n\x0fsegment_samples\x18\x03 \x01(\r\x12\x16\n\x0ewindow_samples\x18\x04 \x01(\x04\"T\n\x05Route\x12\r\n\x05model\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\'\n\x08priority\x18\x03 \x01(\x0e\x32\x15.porecall.v1.Priority\"\\\n\x0f\x42\x61secallRequest\x12!\n\x05route\x18\x01 \x01(\x0b\x32\x12.porecall.v1.Route\x12&\n\x08segments\x18\x02 \x03(\x0b\x32\x14.porecall.v1.Segment\"C\n\x07Segment\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06signal\x18\x02 \x01(\x0c\x12\r\n\x05shift\x18\x03 \x01(\x02\x12\r\n\x05scale\x18\x04 \x01(\x02\"[\n\rReviseRequest\x12!\n\x05route\x18\x01 \x01(\x0b\x32\x12.porecall.v1.Route\x12\'\n\tstretches\x18\x02 \x03(\x0b\x32\x14.porecall.v1.Stretch\"~\n\x07Stretch\x12%\n\x07segment\x18\x01 \x01(\x0b\x32\x14.porecall.v1.Segment\x12 \n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x12.porecall.v1.Draft\x12*\n\x0esecond_opinion\x18\x03 \x01(\x0b\x32\x12.porecall.v1.Draft\"H\n\x05\x44raft\x12\r\n\x05\x62\x61ses\x18\x01 \x01(\x0c\x12\x11\n\tqualities\x18\x02 \x01(\x0c\x12\x0e\n\x06starts\x18\x03 \x01(\x0c\x12\r\n\x05sites\x18\x04 \x01(\x0c\"a\n\x14ModificationsRequest\x12!\n\x05route\x18\x01 \x01(\x0b\x32\x12.porecall.v1.Route\x12&\n\x08\x65xcerpts\x18\x02 \x03(\x0b\x32\x14.porecall.v1.Excerpt\"\x89\x01\n\x07\x45xcerpt\x12%\n\x07segment\x18\x01 \x01(\x0b\x32\x14.porecall.v1.Segment\x12\r\n\x05\x62\x61ses\x18\x02 \x01(\x0c\x12\x0e\n\x06starts\x18\x03 \x01(\x0c\x12\r\n\x05sites\x18\x04 \x01(\x0c\x12\x13\n\x0bgauge_bases\x18\x05 \x01(\x0c\x12\x14\n\x0cgauge_signal\x18\x06 \x01(\x0c\"I\n\x15ModificationsResponse\x12\x30\n\x07replies\x18\x01 \x03(\x0b\x32\x1f.porecall.v1.ModificationsReply\"h\n\x12ModificationsReply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x17\n\rprobabilities\x18\x02 \x01(\x0cH\x00\x12#\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.porecall.v1.ErrorH\x00\x42\x08\n\x06result\"?\n\x10\x42\x61secallResponse\x12+\n\x07replies\x18\x01 \x03(\x0b\x32\x1a.porecall.v1.BasecallReply\"m\n\rBasecallReply\x12\n\n\x02id\x18\x01 \x01(\x04\x12!\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x11.porecall.v1.CallH\x00\x12#\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.porecall.v1.ErrorH\x00\x42\x08\n\x06result\"7\n\x04\x43\x61ll\x12\r\n\x05\x62\x61ses\x18\x01 \x01(\x0c\x12\x11\n\tqualities\x18\x02 \x01(\x0c\x12\r\n\x05moves\x18\x03 \x01(\x0c\"\xb8\x01\n\x05\x45rror\x12%\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x17.porecall.v1.Error.Code\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x11\n\tretryable\x18\x03 \x01(\x08\"d\n\x04\x43ode\x12\x14\n\x10\x43ODE_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x43ODE_INVALID\x10\x01\x12\x0e\n\nCODE_MODEL\x10\x02\x12\x13\n\x0f\x43ODE_OVERLOADED\x10\x03\x12\x0f\n\x0b\x43ODE_MISFIT\x10\x04*7\n\x08Priority\x12\x18\n\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x11\n\rPRIORITY_LIVE\x10\x01\x32\xd1\x02\n\nBasecaller\x12M\n\nListModels\x12\x1e.porecall.v1.ListModelsRequest\x1a\x1f.porecall.v1.ListModelsResponse\x12K\n\x08\x42\x61secall\x12\x1c.porecall.v1.BasecallRequest\x1a\x1d.porecall.v1.BasecallResponse(\x01\x30\x01\x12G\n\x06Revise\x12\x1a.porecall.v1.ReviseRequest\x1a\x1d.porecall.v1.BasecallResponse(\x01\x30\x01\x12^\n\x11\x43\x61llModifications\x12!.porecall.v1.ModificationsRequest\x1a\".porecall.v1.ModificationsResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'porecall.v1.basecaller_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PRIORITY']._serialized_start=1364
-  _globals['_PRIORITY']._serialized_end=1419
+  _globals['_PRIORITY']._serialized_start=1784
+  _globals['_PRIORITY']._serialized_end=1839
   _globals['_LISTMODELSREQUEST']._serialized_start=45
   _globals['_LISTMODELSREQUEST']._serialized_end=64
   _globals['_LISTMODELSRESPONSE']._serialized_start=66
@@ -43,16 +43,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STRETCH']._serialized_end=868
   _globals['_DRAFT']._serialized_start=870
   _globals['_DRAFT']._serialized_end=942
-  _globals['_BASECALLRESPONSE']._serialized_start=944
-  _globals['_BASECALLRESPONSE']._serialized_end=1007
-  _globals['_BASECALLREPLY']._serialized_start=1009
-  _globals['_BASECALLREPLY']._serialized_end=1118
-  _globals['_CALL']._serialized_start=1120
-  _globals['_CALL']._serialized_end=1175
-  _globals['_ERROR']._serialized_start=1178
-  _globals['_ERROR']._serialized_end=1362
-  _globals['_ERROR_CODE']._serialized_start=1262
-  _globals['_ERROR_CODE']._serialized_end=1362
-  _globals['_BASECALLER']._serialized_start=1422
-  _globals['_BASECALLER']._serialized_end=1663
+  _globals['_MODIFICATIONSREQUEST']._serialized_start=944
+  _globals['_MODIFICATIONSREQUEST']._serialized_end=1041
+  _globals['_EXCERPT']._serialized_start=1044
+  _globals['_EXCERPT']._serialized_end=1181
+  _globals['_MODIFICATIONSRESPONSE']._serialized_start=1183
+  _globals['_MODIFICATIONSRESPONSE']._serialized_end=1256
+  _globals['_MODIFICATIONSREPLY']._serialized_start=1258
+  _globals['_MODIFICATIONSREPLY']._serialized_end=1362
+  _globals['_BASECALLRESPONSE']._serialized_start=1364
+  _globals['_BASECALLRESPONSE']._serialized_end=1427
+  _globals['_BASECALLREPLY']._serialized_start=1429
+  _globals['_BASECALLREPLY']._serialized_end=1538
+  _globals['_CALL']._serialized_start=1540
+  _globals['_CALL']._serialized_end=1595
+  _globals['_ERROR']._serialized_start=1598
+  _globals['_ERROR']._serialized_end=1782
+  _globals['_ERROR_CODE']._serialized_start=1682
+  _globals['_ERROR_CODE']._serialized_end=1782
+  _globals['_BASECALLER']._serialized_start=1842
+  _globals['_BASECALLER']._serialized_end=2179
 # @@protoc_insertion_point(module_scope)

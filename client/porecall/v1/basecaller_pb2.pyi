@@ -115,6 +115,46 @@ class Draft(_message.Message):
     sites: bytes
     def __init__(self, bases: _Optional[bytes] = ..., qualities: _Optional[bytes] = ..., starts: _Optional[bytes] = ..., sites: _Optional[bytes] = ...) -> None: ...
 
+class ModificationsRequest(_message.Message):
+    __slots__ = ("route", "excerpts")
+    ROUTE_FIELD_NUMBER: _ClassVar[int]
+    EXCERPTS_FIELD_NUMBER: _ClassVar[int]
+    route: Route
+    excerpts: _containers.RepeatedCompositeFieldContainer[Excerpt]
+    def __init__(self, route: _Optional[_Union[Route, _Mapping]] = ..., excerpts: _Optional[_Iterable[_Union[Excerpt, _Mapping]]] = ...) -> None: ...
+
+class Excerpt(_message.Message):
+    __slots__ = ("segment", "bases", "starts", "sites", "gauge_bases", "gauge_signal")
+    SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    BASES_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
+    SITES_FIELD_NUMBER: _ClassVar[int]
+    GAUGE_BASES_FIELD_NUMBER: _ClassVar[int]
+    GAUGE_SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    segment: Segment
+    bases: bytes
+    starts: bytes
+    sites: bytes
+    gauge_bases: bytes
+    gauge_signal: bytes
+    def __init__(self, segment: _Optional[_Union[Segment, _Mapping]] = ..., bases: _Optional[bytes] = ..., starts: _Optional[bytes] = ..., sites: _Optional[bytes] = ..., gauge_bases: _Optional[bytes] = ..., gauge_signal: _Optional[bytes] = ...) -> None: ...
+
+class ModificationsResponse(_message.Message):
+    __slots__ = ("replies",)
+    REPLIES_FIELD_NUMBER: _ClassVar[int]
+    replies: _containers.RepeatedCompositeFieldContainer[ModificationsReply]
+    def __init__(self, replies: _Optional[_Iterable[_Union[ModificationsReply, _Mapping]]] = ...) -> None: ...
+
+class ModificationsReply(_message.Message):
+    __slots__ = ("id", "probabilities", "error")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    probabilities: bytes
+    error: Error
+    def __init__(self, id: _Optional[int] = ..., probabilities: _Optional[bytes] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+
 class BasecallResponse(_message.Message):
     __slots__ = ("replies",)
     REPLIES_FIELD_NUMBER: _ClassVar[int]

@@ -54,6 +54,11 @@ class BasecallerStub(object):
                 request_serializer=porecall_dot_v1_dot_basecaller__pb2.ReviseRequest.SerializeToString,
                 response_deserializer=porecall_dot_v1_dot_basecaller__pb2.BasecallResponse.FromString,
                 _registered_method=True)
+        self.CallModifications = channel.stream_stream(
+                '/porecall.v1.Basecaller/CallModifications',
+                request_serializer=porecall_dot_v1_dot_basecaller__pb2.ModificationsRequest.SerializeToString,
+                response_deserializer=porecall_dot_v1_dot_basecaller__pb2.ModificationsResponse.FromString,
+                _registered_method=True)
 
 
 class BasecallerServicer(object):
@@ -92,6 +97,14 @@ class BasecallerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CallModifications(self, request_iterator, context):
+        """Gives the probabilities that bases are modified, with a model whose task is `modifications`.
+        Basecall's rules for streams hold. docs/protocol.md says how to cut a read into excerpts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_BasecallerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -109,6 +122,11 @@ def add_BasecallerServicer_to_server(servicer, server):
                     servicer.Revise,
                     request_deserializer=porecall_dot_v1_dot_basecaller__pb2.ReviseRequest.FromString,
                     response_serializer=porecall_dot_v1_dot_basecaller__pb2.BasecallResponse.SerializeToString,
+            ),
+            'CallModifications': grpc.stream_stream_rpc_method_handler(
+                    servicer.CallModifications,
+                    request_deserializer=porecall_dot_v1_dot_basecaller__pb2.ModificationsRequest.FromString,
+                    response_serializer=porecall_dot_v1_dot_basecaller__pb2.ModificationsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -191,6 +209,33 @@ class Basecaller(object):
             '/porecall.v1.Basecaller/Revise',
             porecall_dot_v1_dot_basecaller__pb2.ReviseRequest.SerializeToString,
             porecall_dot_v1_dot_basecaller__pb2.BasecallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CallModifications(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/porecall.v1.Basecaller/CallModifications',
+            porecall_dot_v1_dot_basecaller__pb2.ModificationsRequest.SerializeToString,
+            porecall_dot_v1_dot_basecaller__pb2.ModificationsResponse.FromString,
             options,
             channel_credentials,
             insecure,

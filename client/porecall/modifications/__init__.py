@@ -1,0 +1,1 @@
+"""Modified bases, as a stage after basecalling and splitting."""
