@@ -45,7 +45,7 @@ def run_from(sample_rate_hz: float, fields: Mapping[str, str]) -> Run:
         return next(stated, "") or next(implied, "")
 
     def time(*keys: str) -> datetime:
-        return next((t for key in keys if (t := _parse_time(first(key))) > EPOCH), EPOCH)
+        return next((t for key in keys if (t := parse_time(first(key))) > EPOCH), EPOCH)
 
     return Run(
         sample_rate_hz=round(sample_rate_hz),
@@ -63,7 +63,7 @@ def run_from(sample_rate_hz: float, fields: Mapping[str, str]) -> Run:
     )
 
 
-def _parse_time(text: str) -> datetime:
+def parse_time(text: str) -> datetime:
     """RFC 3339 or seconds since 1970, to the millisecond as POD5 keeps it. Else `EPOCH`."""
     try:
         if parts := _ISO_TIME.fullmatch(text):
