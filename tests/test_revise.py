@@ -16,9 +16,11 @@ import porecall
 from porecall import Revise
 from porecall.readers import read_calls
 from porecall.readers.sequence_files import read_entries, reverse_complement
+from porecall.reads import Outcome, Record, State
 from porecall.revising.anchors import place_call
 from porecall.revising.calls import CallIndex
 from porecall.revising.plan import MISFIT, NO_CALL, NO_READ, TOO_GOOD
+from porecall.revising.reviser import Reviser
 from porecall.revising.stretches import Draft, Stretch
 from porecall.revising.wire import ReviseRpc
 from porecall.segments import Segment, SegmentCall
@@ -97,6 +99,29 @@ def test_a_long_read_is_revised_to_its_ends_and_a_trimmed_call_stays_trimmed(cal
     assert edlib.align(call.bases, kept)["editDistance"] < 0.1 * len(kept)
     assert abs(call.first_sample - one.starts[700]) < 100
     assert abs(call.end_sample - one.starts[-900]) < 100
+
+
+def test_each_part_of_a_split_read_is_revised_on_its_own_signal(caller, sims):
+    (whole,), (revised,) = called(caller, sims[:1]), called(caller, sims[:1], Revise())
+    middle = len(whole.bases) // 2
+    parts = [whole.slice(0, middle), whole.slice(middle, middle + 9), whole.slice(middle + 9, 9**9)]
+    records = [
+        Record(f"part{at}", State.WRITTEN, part, offset_samples=part.first_sample)
+        for at, part in enumerate(parts)
+    ]
+    records.append(Record("lost", State.FILTERED, reason="too short"))
+    offer = next(one for one in caller._catalogue.offers if one.card.name == CALLER)
+    with closing(Stream(caller._connection, ReviseRpc())) as stream:
+        split = [Outcome(sims[0].read, tuple(records))]
+        (outcome,) = Reviser(Revise(), caller._catalogue).revise(split, lambda _: offer, stream, 1)
+    assert [call.revised for call in outcome.calls] == [True, False, True]
+    assert outcome.records[3] is records[3]
+    for old, new in zip(records[:3], outcome.records, strict=False):
+        assert (new.read_id, new.offset_samples) == (old.read_id, old.offset_samples)
+        assert new.call.first_sample == old.call.first_sample <= new.call.starts[0]
+        assert new.call.end_sample == old.call.end_sample > new.call.starts[-1]
+    joined = "".join(call.bases for call in outcome.calls)
+    assert edlib.align(joined, revised.bases)["editDistance"] < 0.06 * len(joined)
 
 
 def test_a_revised_record_says_so_and_its_moves_and_qs_fit_its_bases(server, r9_file, tmp_path):

@@ -1,7 +1,8 @@
 """Cuts a called read into stretches, and stitches their answers. No call is ever lost."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import islice
 
 import numpy as np
 from msgspec.structs import replace as changed
@@ -31,71 +32,81 @@ _UNTRIMMED_SAMPLES = 50
 _NO_QUALITY = 0
 
 
-@dataclass(frozen=True)
-class Models:
-    reviser: Offer
-    #: The reviser's card, under a name that also says whose calls it revised. Output bears this.
-    card: ModelCard
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What one record asks of the server, and how the answers become that record's new self."""
+
+    finish: Callable[[Answers], Record]
+    stretches: Sequence[Stretch] = ()
 
 
-def as_it_stands(read: Read, entry: Entry, card: ModelCard, reason: str) -> Outcome:
+def settled(record: Record) -> Plan:
+    return Plan(lambda _: record)
+
+
+def as_it_stands(read: Read, entry: Entry, card: ModelCard, reason: str) -> Record:
     """Another caller's call, unchanged."""
     qualities = np.frombuffer(entry.qualities or bytes([_NO_QUALITY] * len(entry.bases)), np.uint8)
     no_starts = np.empty(0, np.int64)
     call = Call(entry.bases, qualities, no_starts, 0, len(read.signal), card, 0.0, 1.0, False)
-    return Outcome(read, (Record(read.read_id, State.WRITTEN, call, reason),))
+    return Record(read.read_id, State.WRITTEN, call, reason)
 
 
-def finished(outcome: Outcome) -> Work[Stretch]:
-    return Work(outcome.read, lambda _: outcome)
+def as_work(read: Read, plans: Sequence[Plan], reviser: Offer) -> Work[Stretch]:
+    def finish(answers: Answers) -> Outcome:
+        left = iter(answers)
+        records = (one.finish(list(islice(left, len(one.stretches)))) for one in plans)
+        return Outcome(read, tuple(records))
+
+    stretches = [stretch for one in plans for stretch in one.stretches]
+    return Work(read, finish, stretches, Route(reviser.card.name, reviser.fingerprint))
 
 
 def plan(
-    read: Read, called: Call, entry: Entry | None, models: Models, sites: Sites | None
-) -> Work[Stretch]:
-    """Revise `entry`, with our own call as a second opinion; or without one, our own call."""
+    read: Read, record: Record, entry: Entry | None, card: ModelCard, sites: Sites | None
+) -> Plan:
+    """Revise `entry`, with the record's call as a second opinion; or without one, that call."""
+    called = record.call
+    assert called
+
+    def unchanged(reason: str) -> Record:
+        if entry:
+            return replace(record, call=as_it_stands(read, entry, card, reason).call, reason=reason)
+        # Its moves keep their own stride.
+        marked = replace(called, model=changed(called.model, name=card.name), revised=False)
+        return replace(record, call=marked, reason=reason)
+
     own = Draft(called.bases.encode(), called.qualities.tobytes(), called.starts)
-    unchanged = partial(_unchanged, read, entry or called, models.card)
     draft = _placed(entry, own) if entry else own
     if draft is None:
-        return finished(unchanged(MISFIT))
+        return settled(unchanged(MISFIT))
     claimed = replace(called, qualities=np.frombuffer(draft.qualities, np.uint8)).mean_quality
     if claimed > called.mean_quality + _MOST_QUALITY_LEAD:
-        return finished(unchanged(TOO_GOOD))
+        return settled(unchanged(TOO_GOOD))
     if sites:
         draft = replace(draft, sites=sites.flags(draft.bases.decode()))
     try:
-        prepared = _cover(prepare(read, models.card), draft, own)
+        prepared = _cover(prepare(read, card), called, draft)
     except Uncallable as reason:
-        return finished(unchanged(str(reason)))
+        return settled(unchanged(str(reason)))
     stretches = []
     for segment, (step, _) in zip(prepared.segments(), prepared.spans, strict=True):
-        first = prepared.first_sample + step * models.card.stride
+        first = prepared.first_sample + step * card.stride
         span = first, first + len(segment.signal)
         stretches.append(
             Stretch(segment, draft.within(*span), own.within(*span) if entry else None)
         )
     if any(len(one.call.bases) > len(one.signal) for one in stretches):
-        return finished(unchanged(MISFIT))
+        return settled(unchanged(MISFIT))
 
-    def finish(answers: Answers) -> Outcome:
+    def finish(answers: Answers) -> Record:
         try:
             call = _stitched(prepared, stretches, answers)
         except Uncallable as reason:
             return unchanged(str(reason))
-        return Outcome(read, (Record(read.read_id, State.WRITTEN, call),))
+        return replace(record, call=call)
 
-    reviser = models.reviser
-    return Work(read, finish, stretches, Route(reviser.card.name, reviser.fingerprint))
-
-
-def _unchanged(read: Read, call: Entry | Call, card: ModelCard, reason: str) -> Outcome:
-    if isinstance(call, Entry):
-        return as_it_stands(read, call, card, reason)
-    # Its moves keep their own stride.
-    model = changed(call.model, name=card.name)
-    marked = replace(call, model=model, revised=False)
-    return Outcome(read, (Record(read.read_id, State.WRITTEN, marked, reason),))
+    return Plan(finish, stretches)
 
 
 def _placed(entry: Entry, own: Draft) -> Draft | None:
@@ -111,17 +122,18 @@ def _placed(entry: Entry, own: Draft) -> Draft | None:
     return Draft(bases, qualities, starts)
 
 
-def _cover(prepared: PreparedRead, draft: Draft, own: Draft) -> PreparedRead:
+def _cover(prepared: PreparedRead, called: Call, draft: Draft) -> PreparedRead:
     """Cut only the signal that the call lies on, so that what was trimmed from it stays out."""
-    read, card, first = prepared.read, prepared.card, prepared.first_sample
-    if draft.starts[0] - own.starts[0] > _UNTRIMMED_SAMPLES:
+    card, first, end = prepared.card, called.first_sample, called.end_sample
+    if draft.starts[0] - called.starts[0] > _UNTRIMMED_SAMPLES:
         first = int(draft.starts[0])
-    if own.starts[-1] - draft.starts[-1] > _UNTRIMMED_SAMPLES:
-        read = replace(read, signal=read.signal[: draft.starts[-1] + card.stride])
-    lengths = len(read.signal) - first, card.segment_samples, card.overlap_samples
-    if lengths[0] < card.stride:
+    if called.starts[-1] - draft.starts[-1] > _UNTRIMMED_SAMPLES:
+        end = int(draft.starts[-1]) + card.stride
+    if end - first < card.stride:
         raise Uncallable(State.FILTERED, "too short")
+    lengths = end - first, card.segment_samples, card.overlap_samples
     spans = cut(*(samples // card.stride for samples in lengths))
+    read = replace(prepared.read, signal=prepared.read.signal[:end])
     return replace(prepared, read=read, first_sample=first, spans=spans)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace as changed
 
+from porecall.card import ModelCard
 from porecall.choice import NoModel, choose_reviser
 from porecall.connection import Catalogue, Offer
 from porecall.errors import UsageError
@@ -16,7 +17,7 @@ from porecall.ledger import file_version
 from porecall.pipeline import Choose, Work, do_work
 from porecall.reads import NO_RUN, Outcome, Read, Record, State
 from porecall.revising.calls import CallIndex, find_call_files, plain_id
-from porecall.revising.plan import NO_CALL, NO_READ, Models, as_it_stands, finished, plan
+from porecall.revising.plan import NO_CALL, NO_READ, Plan, as_it_stands, as_work, plan, settled
 from porecall.revising.sites import Sites
 from porecall.revising.stretches import Stretch
 from porecall.segments import SegmentCall
@@ -56,6 +57,13 @@ class Revise:
             "--methylated": sites,
             "--reference": self.reference and str(Path(self.reference).resolve()),
         }
+
+
+@dataclass(frozen=True)
+class Models:
+    reviser: Offer
+    #: The reviser's card, under a name that also says whose calls it revised. Output bears this.
+    card: ModelCard
 
 
 class Reviser:
@@ -132,17 +140,21 @@ class Reviser:
 
     def _plan(self, called: Outcome, caller: Offer | str) -> Work[Stretch]:
         if isinstance(caller, str):
-            return finished(called)
-        read, (record,), models = called.read, called.records, self.models(caller)
+            return Work(called.read, lambda _: called)
+        models = self.models(caller)
+        plans = [self._plan_record(called.read, one, models.card) for one in called.records]
+        return as_work(called.read, plans, models.reviser)
+
+    def _plan_record(self, read: Read, record: Record, card: ModelCard) -> Plan:
         index = self.load_calls()
-        entry = index.take(read.read_id) if index else None
+        entry = index.take(record.read_id) if index else None
         entry = entry if entry and entry.bases else None
         if record.call and (entry or not index):
-            return plan(read, record.call, entry, models, self._sites)
+            return plan(read, record, entry, card, self._sites)
         if entry:
-            return finished(as_it_stands(read, entry, models.card, record.reason))
-        lacking = Outcome(read, (Record(read.read_id, State.FILTERED, reason=NO_CALL),))
-        return finished(lacking if record.call else called)
+            return settled(as_it_stands(read, entry, card, record.reason))
+        lacking = replace(record, state=State.FILTERED, call=None, reason=NO_CALL)
+        return settled(lacking if record.call else record)
 
     def leftovers(self, is_settled: Callable[[str], bool]) -> Iterator[Outcome]:
         """After the last read: the calls that had none, in this run or an earlier one."""
@@ -151,4 +163,4 @@ class Reviser:
             plain = plain_id(entry.name)
             if entry.bases and not any(map(is_settled, {entry.name, plain, plain.upper()})):
                 read = Read(entry.name, np.empty(0, np.int16), NO_RUN, 0.0, 1.0)
-                yield as_it_stands(read, entry, self.leftover_card, NO_READ)
+                yield Outcome(read, (as_it_stands(read, entry, self.leftover_card, NO_READ),))
