@@ -80,6 +80,8 @@ class Training(_Table, frozen=True):
     #: `linear` falls to zero, and `stepped` falls tenfold at 66% and again at 83% of the steps.
     schedule: Literal["linear", "stepped"] = "linear"
     weight_decay: Fraction = 0.05
+    #: The share of each LSTM layer's inputs that an `lstm_crf` network goes without, at random.
+    dropout: Annotated[float, Meta(ge=0, le=0.9)] = 0.0
     #: What is validated and exported is a moving average of the weights over about so many steps.
     average_steps: Count = 200
     validate_every: Count = 1000
@@ -154,6 +156,8 @@ class Config(_Table, frozen=True):
     def __post_init__(self) -> None:
         if self.training.chunk_samples % self.stride:
             raise ValueError("chunk_samples must be a multiple of the stride")
+        if self.training.dropout and not isinstance(self.network, LstmCrfConfig):
+            raise ValueError("training.dropout is for an lstm_crf network")
         msgspec.json.decode(self.card("unknown", 1).to_json(), type=ModelCard)
 
     @property

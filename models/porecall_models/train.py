@@ -28,6 +28,7 @@ from porecall_models.dataset import Dataset
 from porecall_models.devices import fastest_dtype
 from porecall_models.losses import loss_and_gradient
 from porecall_models.networks import Network, build_network
+from porecall_models.networks.lstm_crf import LstmCrf
 from porecall_models.optimiser import Optimiser
 from porecall_models.quality_curve import fit_quality_curve
 from porecall_models.validation import Comparison, compare, pieces_of
@@ -69,7 +70,10 @@ class Basecalling:
         self._pieces = pieces_of(dataset.validation, _VALIDATION_SAMPLES)
 
     def new_network(self) -> Network:
-        return build_network(self._config.network)
+        network = build_network(self._config.network)
+        if isinstance(network, LstmCrf):
+            network.dropout.p = self._config.training.dropout
+        return network
 
     def loss(self, network: Network, step: int) -> tuple[torch.Tensor, float, torch.Tensor]:
         batch = self._batches.at(step)
@@ -147,6 +151,7 @@ class Trainer:
         return loss
 
     def _next_loss(self) -> tuple[torch.Tensor, float, torch.Tensor]:
+        torch.manual_seed(self._config.training.seed + self.step)  # For dropout.
         scores, loss, gradient = self._course.loss(self._network, self.step)
         if not loss < 2 * (self._usual_loss or math.inf) + _LOSS_MARGIN:
             raise Diverged(f"the loss diverged at step {self.step + 1:,}")

@@ -42,6 +42,7 @@ class LstmCrf(nn.Module):
             Lstm(width, (config.layers - index) % 2 == 1) for index in range(config.layers)
         )
         self.scores = Scores(width, 4 ** (config.state_len + 1))
+        self.dropout = nn.Dropout(0.0)
         nn.init.normal_(self.features.weight, std=0.7)
         nn.init.zeros_(self.scores.bias)
 
@@ -61,6 +62,7 @@ class LstmCrf(nn.Module):
             x, self.steps.weight.transpose(1, 2).flatten(1), self.steps.bias
         ).tanh()
         for lstm in self.lstms:
-            x = lstm(x)
+            # A batch's chunks share a mask: drawing one for each would take a sixth of the time.
+            x = lstm(x * self.dropout(torch.ones_like(x[:, :1])) if self.dropout.p else x)
         scores: torch.Tensor = self.scores(x)
         return scores

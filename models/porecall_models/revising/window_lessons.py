@@ -60,7 +60,6 @@ class WindowLessons:
     def loss(self, network: Network, step: int) -> tuple[torch.Tensor, float, torch.Tensor]:
         assert isinstance(network, NanoReviser)
         random, device = np.random.default_rng([self._training.seed, step]), _device(network)
-        torch.manual_seed(int(random.integers(2**32)))  # For dropout.
         centres = random.integers(self.examples, size=self._training.batch_chunks)
         windows = about(self._events, centres, self._shape.window_events)
         labels = torch.from_numpy(self._labels[centres]).to(device)
