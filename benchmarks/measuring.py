@@ -70,5 +70,14 @@ def repeated(reads, samples):
     return list(renamed(itertools.chain(*[reads] * copies)))
 
 
+def in_pieces(reads, samples):
+    """The reads cut into short ones, which share their ids."""
+    return [
+        replace(read, signal=read.signal[at : at + samples])
+        for read in reads
+        for at in range(0, len(read.signal) - samples, samples)
+    ]
+
+
 def count_samples(reads):
     return sum(len(read.signal) for read in reads)

@@ -8,10 +8,9 @@ import os
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
-from measuring import BIN, Server, count_samples, measure, repeated, write_pod5
+from measuring import BIN, Server, count_samples, in_pieces, measure, repeated, write_pod5
 from porecall import read_files
 
 SHORT_SAMPLES = 4300
@@ -40,12 +39,7 @@ def cores_and_memory(model, reads, samples, folder):
 
 
 def clients(model, reads, samples, folder):
-    pieces = [
-        replace(read, signal=read.signal[at : at + SHORT_SAMPLES])
-        for read in reads
-        for at in range(0, len(read.signal) - SHORT_SAMPLES, SHORT_SAMPLES)
-    ]
-    short = repeated(pieces, samples / 2)
+    short = repeated(in_pieces(reads, SHORT_SAMPLES), samples / 2)
     whole = write_pod5(folder / "short.pod5", short)
     parts = [write_pod5(folder / f"part{index}.pod5", short[index::8]) for index in range(8)]
 

@@ -17,10 +17,12 @@ from porecall_server.engine import Engine
 
 #: With --fragile, a segment that holds this sample kills the server.
 POISON = -12345
-_LETTERS = np.frombuffer(b"ACGT", np.uint8)
+_BASES, _QUALITIES = b"ACGT" * 64, bytes(5 + level % 37 for level in range(256))
 
 
 class StandInModel:
+    pool = "cpu"
+
     def __init__(self, card, batch_samples, given):
         self.card, self.batch_samples, self._given = card, batch_samples, given
         self._stall_s = given.stall_s
@@ -34,11 +36,10 @@ class StandInModel:
 
     def _call(self, signal):
         stride = self.card.stride
-        moves = np.zeros(-(-len(signal) // stride), np.uint8)
-        moves[:: max(1, round(10 / stride))] = 1
-        levels = signal[::stride][moves.view(bool)]
-        qualities = (5 + levels % 37).astype(np.uint8)
-        return SegmentCall(_LETTERS[levels & 3].tobytes(), qualities.tobytes(), moves.tobytes())
+        steps_a_base = max(1, round(10 / stride))
+        low_bytes = signal[:: stride * steps_a_base].astype(np.uint8).tobytes()
+        moves = (b"\1".ljust(steps_a_base, b"\0") * len(low_bytes))[: -(-len(signal) // stride)]
+        return SegmentCall(low_bytes.translate(_BASES), low_bytes.translate(_QUALITIES), moves)
 
 
 def main(argv):

@@ -85,11 +85,16 @@ def token_command(state, verb, *arguments):
     assert cli.main(["token", verb, *map(str, arguments), "--state", str(state.folder)]) == 0
 
 
+def door(endpoint):
+    (name,) = endpoint.names
+    return endpoint.meet(name, name.replace("localhost", "127.0.0.1"))
+
+
 def reach(address, access=None, insecure=False):
     """Make a call, and give the token that it bore."""
     with closing(Connection(remote_server(address, access, insecure))) as connection:
         assert connection.catalogue().offers
-        return connection.endpoint.token
+        return door(connection.endpoint).token
 
 
 def channel(server, access):
@@ -150,10 +155,9 @@ def test_a_copied_access_file_is_all_a_client_needs(closed, state, home, tmp_pat
     assert closed.metric("porecall_bases_total", client="minion-1") > 0
 
     endpoint = remote_server(address, None, False)
-    endpoint.target()
     access = Access.read(path)
     seen = [made.stdout, made.stderr, called.stdout, called.stderr, closed.log]
-    seen += [repr(access), repr(endpoint), repr(endpoint.tls), str(endpoint)]
+    seen += [repr(access), repr(endpoint), repr(door(endpoint)), str(endpoint)]
     seen += [kept.read_text() for kept in state.folder.iterdir()]
     assert not any(access.token in text for text in seen)
     assert b"PRIVATE" not in path.read_bytes()
@@ -216,8 +220,8 @@ def test_a_server_that_is_not_vouched_for_hears_nothing(closed, state, other):
             reach(address, first(state), insecure=True)
         # Nor if it takes the real server's place just after the handshake that checks.
         endpoint = remote_server(closed.address, first(state), False)
-        endpoint.target()
-        endpoint.target = lambda: f"ipv4:{address}"
+        checked = door(endpoint)
+        endpoint.meet = lambda *_: replace(checked, target=f"ipv4:{address}")
         with pytest.raises(ServerError, match="certificate"):
             Connection(endpoint).catalogue()
     assert not any(heard)
@@ -226,9 +230,9 @@ def test_a_server_that_is_not_vouched_for_hears_nothing(closed, state, other):
 def test_a_client_that_has_used_tls_never_falls_back(closed, state, home):
     shutil.copy(first(state), home)
     endpoint = remote_server(closed.address, None, True)
-    endpoint.target()
+    door(endpoint)
     with impostor(None) as (address, heard):
-        endpoint._address = Address.parse(address)
+        endpoint.resolve = lambda _: [address]
         with pytest.raises(ServerError, match="no longer uses TLS"):
             Connection(endpoint).catalogue()
     assert [data[0] for data in heard] == [22]  # One TLS handshake record.

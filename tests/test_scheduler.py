@@ -10,8 +10,7 @@ HAC, FAST = Model("hac", 10_000), Model("fast", 10_000)
 
 
 def add(scheduler, client, count, samples=1000, model=HAC, live=False, at_s=0.0):
-    for number in range(count):
-        scheduler.append(Job(client, number, model, samples, at_s), model, live)
+    scheduler.extend([Job(client, n, model, samples, at_s) for n in range(count)], model, live)
 
 
 def shares(scheduler, batches):

@@ -76,7 +76,7 @@ class _Window(Generic[ItemT]):
         # a read larger than the window has quite finished.
         oldest = self._reads[0]
         answered = oldest.samples - oldest.samples * oldest.unanswered // len(oldest.answers)
-        return self._samples - answered >= self._limit_samples
+        return self._samples - answered >= self._stream.window(self._limit_samples)
 
     def _collect(self, wait: bool) -> bool:
         answers = self._stream.receive(wait)

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
+from porecall import rna
 from porecall.card import ModelCard, PicoampScaling
 from porecall.reads import Call, Read, State
 from porecall.scaling import find_scaling, stall_samples
@@ -24,8 +26,8 @@ class Uncallable(Exception):
         self.state = state
 
 
-@dataclass(frozen=True, eq=False)
-class Segment:
+# There is one of these two for every few thousand samples, and a Struct is the quickest to make.
+class Segment(Struct, frozen=True, eq=False, gc=False):
     """Raw samples. The network sees (signal - shift) / scale."""
 
     signal: NDArray[np.int16]
@@ -33,8 +35,7 @@ class Segment:
     scale: float
 
 
-@dataclass(frozen=True)
-class SegmentCall:
+class SegmentCall(Struct, frozen=True, gc=False):
     bases: bytes
     #: One Phred value a base.
     qualities: bytes
@@ -70,10 +71,14 @@ def prepare(read: Read, card: ModelCard) -> PreparedRead:
     calibrated = math.isfinite(read.pa_offset) and 0 < read.pa_scale < math.inf
     if isinstance(card.scaling, PicoampScaling) and not calibrated:
         raise Uncallable(State.FAILED, "no valid calibration to picoamperes")
-    shift, scale = find_scaling(read, card.scaling)
-    if not scale or read.signal.min() == read.signal.max():
+    adapter = rna.adapter_samples(read.signal, card.chemistry) if card.is_rna else 0
+    strand = replace(read, signal=read.signal[adapter:]) if adapter else read
+    shift, scale = find_scaling(strand, card.scaling)
+    if not scale or (read.signal[0] == read.signal[-1] and not np.ptp(read.signal)):
         raise Uncallable(State.FILTERED, "flat signal")
-    first_sample = stall_samples(read.signal, shift, scale, card.scaling)
+    first_sample = (
+        adapter if card.is_rna else stall_samples(read.signal, shift, scale, card.scaling)
+    )
     steps = (len(read.signal) - first_sample) // card.stride
     if steps * card.stride < MIN_SAMPLES:
         raise Uncallable(State.FILTERED, "too short")
@@ -106,9 +111,10 @@ def stitch(prepared: PreparedRead, calls: Sequence[SegmentCall]) -> Call:
     steps = np.flatnonzero(np.frombuffer(b"".join(moves), np.bool_))
     if len(steps) < MIN_BASES:
         raise Uncallable(State.FILTERED, "too short")
+    order = -1 if prepared.card.is_rna else 1  # RNA passes the pore 3′ first.
     return Call(
-        bases=b"".join(bases).decode("ascii"),
-        qualities=np.frombuffer(b"".join(qualities), np.uint8),
+        bases=b"".join(bases)[::order].decode("ascii"),
+        qualities=np.frombuffer(b"".join(qualities)[::order], np.uint8),
         starts=prepared.first_sample + stride * steps,
         first_sample=prepared.first_sample,
         end_sample=len(read.signal),

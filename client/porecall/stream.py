@@ -1,20 +1,22 @@
-"""Carries any RPC's items to the server, keeps what is unanswered, and sends it again."""
+"""Carries any RPC's items to the replicas, keeps what is unanswered, and sends it again."""
 
 import logging
+import math
 import queue
-import threading
 import time
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import Any, Generic
-
-import grpc
+from typing import Generic
 
 from porecall import wire
-from porecall.connection import CONNECT_S, Connection, explain
-from porecall.errors import ModelError, ServerError
+from porecall.connection import Connection
+from porecall.errors import ModelError, PorecallError, ServerError
+from porecall.lane import Arrival, End, Lane
+from porecall.replica import CONNECT_S, Refused
 from porecall.wire import AnswerT, Cause, Fault, ItemT, Route, Rpc
 
 log = logging.getLogger(__name__)
@@ -28,65 +30,27 @@ _CRASHES_TO_SUSPECT = 2
 _CRASHES_ALONE = 3
 _REQUEST_SAMPLES = 250_000
 _REQUEST_ITEMS = 1000
-_FINAL = {
-    grpc.StatusCode.INVALID_ARGUMENT,
-    grpc.StatusCode.UNIMPLEMENTED,
-    grpc.StatusCode.UNAUTHENTICATED,
-    grpc.StatusCode.PERMISSION_DENIED,
-}
-
-
-class _Broken(Exception):
-    """The stream has ended, and another may do better."""
-
-
-class _Attempt:
-    """One gRPC stream. A thread moves what arrives on it to a queue."""
-
-    def __init__(self, connection: Connection, method: str) -> None:
-        #: Each is packed only when gRPC is ready for it, so that waiting signal is not copied.
-        self.requests: queue.SimpleQueue[Callable[[], bytes] | None] = queue.SimpleQueue()
-        self._arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._endpoint = connection.endpoint
-        self._call = connection.open_stream(
-            method, (pack() for pack in iter(self.requests.get, None))
-        )
-        threading.Thread(target=self._listen, daemon=True).start()
-
-    def _listen(self) -> None:
-        try:
-            if instance := dict(self._call.initial_metadata() or ()).get(wire.INSTANCE_KEY):
-                self._arrivals.put(instance)
-            for response in self._call:
-                self._arrivals.put(response)
-            self._arrivals.put(_Broken("it ended the stream"))
-        except grpc.RpcError as error:
-            final = ServerError(f"{self._endpoint} refused the work: {explain(error)}")
-            self._arrivals.put(final if error.code() in _FINAL else _Broken(explain(error)))
-
-    def has_news(self) -> bool:
-        return not self._arrivals.empty()
-
-    def next(self, timeout_s: float) -> Any:
-        """First the server's instance, then each response."""
-        try:
-            arrival = self._arrivals.get(timeout=timeout_s)
-        except queue.Empty:
-            raise _Broken(f"it gave no answer in {timeout_s} s") from None
-        if isinstance(arrival, Exception):
-            raise arrival
-        return arrival
-
-    def close(self) -> None:
-        self._call.cancel()
-        self.requests.put(None)
+#: More replicas do not make a window larger than this.
+_MAX_WINDOW_SAMPLES = 128_000_000
+#: Several replicas answer out of order, and need this much more window than the sum of their own.
+_WINDOW_SLACK = 1.5
+#: How often the replicas and the clocks are looked at.
+_TICK_S = 0.05
+#: An idle replica takes over work that has waited twice as long as a window takes there, and at
+#: least the first of these. The second holds while its speed is unknown.
+_OVERTAKE_S, _OVERTAKE_BLIND_S = 0.5, 5.0
+_ALL = "all replicas"
 
 
 @dataclass(slots=True)
 class _Entry(Generic[ItemT]):
     route: Route
     item: ItemT
-    crashes: int = 0
+    samples: int
+    #: The lane that should answer it.
+    lane: Lane | None = None
+    #: The server processes that were lost while they held it, and have not been seen since.
+    crashed: frozenset[str] = frozenset()
 
 
 class Stream(Generic[ItemT, AnswerT]):
@@ -97,108 +61,299 @@ class Stream(Generic[ItemT, AnswerT]):
     ) -> None:
         self._connection, self._rpc, self._retry_s = connection, rpc, retry_s
         self._numbers = count()
-        self._unsent: dict[int, _Entry[ItemT]] = {}
+        self._owed: dict[int, _Entry[ItemT]] = {}
+        self._unsent: OrderedDict[int, _Entry[ItemT]] = OrderedDict()
         self._unsent_samples = 0
-        self._in_flight: dict[int, _Entry[ItemT]] = {}
-        self._suspects: list[int] = []
+        self._suspects: set[int] = set()
         self._answers: list[tuple[int, AnswerT | Fault]] = []
-        self._attempt: _Attempt | None = None
-        self._instance = ""
-        self._generation = connection.generation
-        #: When the server was lost, if nothing has been answered since.
-        self._lost_at_s: float | None = None
+        #: By their replicas' keys.
+        self._lanes: dict[str, Lane] = {}
+        self._arrivals: queue.SimpleQueue[Arrival] = queue.SimpleQueue()
+        self._growth = 1.0
+        self._ticked_s = self._broke_s = -math.inf
+        #: The last fault, and the time since the first, if nothing has been answered since.
+        self._trouble: PorecallError | None = None
+        self._away_s = 0.0
+        #: What has been logged, so that a fault which repeats is told once.
+        self._told: set[str] = set()
+
+    def window(self, samples: int) -> int:
+        """Scale a window that suits the catalogue's one replica to all that are at work."""
+        return max(samples, min(int(samples * self._growth), _MAX_WINDOW_SAMPLES))
 
     def send(self, route: Route, item: ItemT) -> int:
         """Give the number that the item's answer will bear."""
         number = next(self._numbers)
-        self._unsent[number] = _Entry(route, item)
-        self._unsent_samples += len(item.signal)
+        self._owed[number] = self._unsent[number] = entry = _Entry(route, item, len(item.signal))
+        self._unsent_samples += entry.samples
         return number
 
-    def receive(self, wait: bool) -> list[tuple[int, AnswerT | Fault]]:
-        """The answers that have come. With `wait`, at least one, unless none is owed."""
-        while self._unsent or self._in_flight:
-            must_wait = wait and not self._answers
-            try:
-                if not self._attempt:
-                    self._connect()
-                    continue
-                if must_wait or self._unsent_samples >= _REQUEST_SAMPLES:
-                    self._transmit(self._attempt)
-                if not (must_wait or self._attempt.has_news()):
-                    break
-                self._take(self._attempt.next(STUCK_S))
-            except _Broken as broken:
-                self._recover(str(broken))
+    def receive(self, wait: bool, until_s: float = math.inf) -> list[tuple[int, AnswerT | Fault]]:
+        """The answers that have come. With `wait`, at least one, unless none is owed or
+        `time.monotonic()` reaches `until_s`."""
+        while self._owed:
+            while not self._arrivals.empty():
+                self._take(*self._arrivals.get())
+            now_s = time.monotonic()
+            if now_s - self._ticked_s >= _TICK_S:
+                self._tick(now_s)
+            must_wait = wait and not self._answers and now_s < until_s
+            self._transmit(now_s, everything=must_wait)
+            if not must_wait or self._answers:
+                break
+            with suppress(queue.Empty):
+                self._take(*self._arrivals.get(timeout=min(_TICK_S, until_s - now_s)))
         answers, self._answers = self._answers, []
         return answers
 
+    def abandon(self) -> None:
+        """Give up what is still owed. Its answers will never be received."""
+        for each in self._owed, self._unsent, self._suspects, self._answers:
+            each.clear()
+        self._unsent_samples = 0
+
     def close(self) -> None:
-        if self._attempt:
-            self._attempt.close()
-        self._attempt = None
+        while self._lanes:
+            self._lanes.popitem()[1].close()
 
-    def _connect(self) -> None:
-        self._generation = self._connection.generation
-        try:
-            self._attempt = _Attempt(self._connection, self._rpc.method)
-        except ServerError as error:
-            raise _Broken(str(error)) from None
-        instance = self._attempt.next(CONNECT_S)
-        for number, entry in list(self._in_flight.items()):
-            entry.crashes += instance != self._instance
-            if entry.crashes == _CRASHES_TO_SUSPECT + _CRASHES_ALONE:
-                del self._in_flight[number]
-                fault = Fault(Cause.OTHER, "the server crashed each time it was sent this signal")
-                self._answers.append((number, fault))
-        self._instance = instance
-        self._unsent, self._in_flight = self._in_flight | self._unsent, {}
-        self._unsent_samples = sum(len(entry.item.signal) for entry in self._unsent.values())
-        suspects = (n for n, entry in self._unsent.items() if entry.crashes >= _CRASHES_TO_SUSPECT)
-        self._suspects = sorted(suspects, reverse=True)
+    # Sending
 
-    def _transmit(self, attempt: _Attempt) -> None:
-        while self._suspects and not self._in_flight and self._suspects[-1] not in self._unsent:
-            self._suspects.pop()
-        numbers = list(self._unsent)
+    def _transmit(self, now_s: float, everything: bool) -> None:
         if self._suspects:
-            numbers = [] if self._in_flight else self._suspects[-1:]
-        items: list[tuple[int, ItemT]] = []
-        samples = 0
-        for number, following in zip(numbers, [*numbers[1:], None], strict=False):
-            entry = self._in_flight[number] = self._unsent.pop(number)
+            self._transmit_suspects(now_s)
+            return
+        while self._unsent and (everything or self._unsent_samples >= _REQUEST_SAMPLES):
+            route = next(iter(self._unsent.values())).route
+            if not (lanes := self._candidates(route, now_s)):
+                return
+            lane = lanes[0] if len(lanes) == 1 else _soonest(lanes)
+            if not lane.has_room(route, now_s):
+                return
+            most = _REQUEST_SAMPLES
+            if len(lanes) > 1:  # A window is three batches. Little work is shared out too.
+                work = self._unsent_samples + sum(one.held_samples for one in lanes)
+                most = min(most, lane.window_samples // 3, work // len(lanes))
+            numbers, samples = [], 0
+            for number, entry in self._unsent.items():
+                if entry.route is not route and entry.route != route:
+                    break
+                numbers.append(number)
+                if (samples := samples + entry.samples) >= most or len(numbers) == _REQUEST_ITEMS:
+                    break
+            self._send_on(lane, numbers, now_s)
+
+    def _transmit_suspects(self, now_s: float) -> None:
+        """Each goes alone, to a replica that has shown life since the last loss."""
+        for number in sorted(self._suspects.intersection(self._unsent)):
+            entry = self._unsent[number]
+            lanes = self._candidates(entry.route, now_s)
+            if not (lane := next((lane for lane in lanes if not lane.held), None)):
+                return
+            if lane.heard_s < self._broke_s:
+                self._close(lane)  # The next tick opens another, which will show it.
+            elif len(entry.crashed) < _CRASHES_TO_SUSPECT + _CRASHES_ALONE:
+                self._send_on(lane, [number], now_s)
+            else:
+                fault = Fault(Cause.OTHER, "the server crashed each time it was sent this signal")
+                self._answer(number, fault)
+
+    def _candidates(self, route: Route, now_s: float) -> list[Lane]:
+        able = [
+            lane
+            for lane in self._lanes.values()
+            if lane.instance and not (lane.is_closed or lane.refusal(route, now_s))
+        ]
+        return [lane for lane in able if not lane.is_resting(now_s)] or able
+
+    def _send_on(self, lane: Lane, numbers: list[int], now_s: float) -> None:
+        samples, items = {}, []
+        for number in numbers:
+            entry = self._unsent.pop(number)
+            entry.lane, samples[number] = lane, entry.samples
             items.append((number, entry.item))
-            samples += len(entry.item.signal)
-            full = samples >= _REQUEST_SAMPLES or len(items) == _REQUEST_ITEMS
-            if full or following is None or self._unsent[following].route != entry.route:
-                attempt.requests.put(partial(self._rpc.pack_request, entry.route, items))
-                self._unsent_samples -= samples
-                items, samples = [], 0
+        self._unsent_samples -= sum(samples.values())
+        lane.send(samples, partial(self._rpc.pack_request, entry.route, items), now_s)
 
-    def _take(self, response: bytes) -> None:
-        for number, answer in self._rpc.unpack_response(response):
-            if (entry := self._in_flight.get(number)) is None:
+    def _take_back(self, lane: Lane, numbers: Iterable[int]) -> None:
+        """Put those that the lane should answer at the front of the queue."""
+        for number in sorted(numbers, reverse=True):
+            if (entry := self._owed.get(number)) and entry.lane is lane:
+                entry.lane, self._unsent[number] = None, entry
+                self._unsent.move_to_end(number, last=False)
+                self._unsent_samples += entry.samples
+
+    # Receiving
+
+    def _take(self, lane: Lane, at_s: float, arrival: str | bytes | End) -> None:
+        if lane.is_closed:
+            return
+        if isinstance(arrival, bytes):
+            self._take_response(lane, at_s, arrival)
+        elif isinstance(arrival, str):
+            self._begin(lane, at_s, arrival)
+        elif arrival.is_final:
+            refusal = f"{self._connection.endpoint} refused the work: {arrival.cause}"
+            lane.close()
+            lane.refuse(None, ServerError(refusal), at_s)
+            self._take_back(lane, lane.held)
+        else:
+            self._lose(lane, arrival.cause)
+
+    def _take_response(self, lane: Lane, at_s: float, response: bytes) -> None:
+        replies = self._rpc.unpack_response(response)
+        is_work, cause = False, ""
+        for number, answer in replies:
+            entry = self._owed.get(number)
+            if not isinstance(answer, Fault):
+                is_work = True
+            elif entry and answer.cause == Cause.MODEL:
+                lane.refuse(entry.route, ModelError(answer.message), at_s)
+                self._take_back(lane, [number])
                 continue
-            if isinstance(answer, Fault) and answer.cause == Cause.MODEL:
-                raise ModelError(answer.message)
-            if isinstance(answer, Fault) and answer.retryable and not entry.route.live:
-                raise _Broken(answer.message)
-            del self._in_flight[number]
-            self._answers.append((number, answer))
-            if self._lost_at_s is not None:
+            elif entry and answer.retryable and not entry.route.live:
+                cause = answer.message
+                self._take_back(lane, [number])
+                continue
+            if entry and number in lane.held:
+                self._answer(number, answer)
+        lane.settle([number for number, _ in replies], at_s, is_work)
+        if cause:
+            self._lose(lane, cause)
+        elif self._answers:
+            self._trouble, self._away_s = None, 0.0
+            self._told.discard(lane.replica.address)
+            if _ALL in self._told:
+                self._told.remove(_ALL)
                 log.info("%s is back", self._connection.endpoint)
-                self._lost_at_s = None
 
-    def _recover(self, cause: str) -> None:
-        self.close()
-        server, now_s = self._connection.endpoint, time.monotonic()
-        if cause == wire.STOPPING:  # An orderly stop casts no suspicion on what was in flight.
-            self._unsent, self._in_flight = self._in_flight | self._unsent, {}
-        if self._lost_at_s is None:
-            self._lost_at_s = now_s
-            log.warning("lost %s (%s); trying again for up to %g s", server, cause, self._retry_s)
-        away_s = now_s - self._lost_at_s
-        if away_s >= self._retry_s:
-            raise ServerError(f"gave up on {server} after {self._retry_s:g} s: {cause}")
-        time.sleep(min(0.05 + away_s / 4, 5))
-        self._connection.reset(self._generation)
+    def _answer(self, number: int, answer: AnswerT | Fault) -> None:
+        entry = self._owed.pop(number)
+        if entry.lane is None:
+            del self._unsent[number]
+            self._unsent_samples -= entry.samples
+        if entry.crashed:
+            self._suspects.discard(number)
+        self._answers.append((number, answer))
+
+    # Replicas that come and go
+
+    def _begin(self, lane: Lane, at_s: float, instance: str) -> None:
+        if lane.replica.instance not in ("", instance):  # Its channel has reconnected to another.
+            self._close(lane)
+            self._connection.discovery.drop(lane.replica)
+            return
+        lane.instance, lane.heard_s = instance, at_s
+        for number, entry in self._owed.items():
+            if instance in entry.crashed:  # Only the connection was lost.
+                entry.crashed -= {instance}
+                if len(entry.crashed) < _CRASHES_TO_SUSPECT:
+                    self._suspects.discard(number)
+        self._connection.count_replicas(sum(bool(one.instance) for one in self._lanes.values()))
+        self._measure_growth(at_s)
+
+    def _close(self, lane: Lane) -> None:
+        lane.close()
+        del self._lanes[lane.replica.key]
+        self._take_back(lane, lane.held)
+
+    def _lose(self, lane: Lane, cause: str) -> None:
+        self._close(lane)
+        self._connection.discovery.drop(lane.replica)
+        is_orderly = cause == wire.STOPPING  # That casts no suspicion on what was in flight.
+        if not is_orderly:
+            self._broke_s = time.monotonic()
+            for number in lane.held.keys() & self._owed.keys():
+                (entry := self._owed[number]).crashed |= {lane.instance}
+                if len(entry.crashed) >= _CRASHES_TO_SUSPECT:
+                    self._suspects.add(number)
+        self._trouble, address = ServerError(cause), lane.replica.address
+        # Replicas that are all stuck may well be lost and found in turn.
+        if all(one.is_closed for one in self._lanes.values()) or self._away_s > STUCK_S:
+            self._wait_for(self._trouble)
+        elif self._is_news(address):
+            level = logging.INFO if is_orderly else logging.WARNING
+            log.log(level, "lost a replica at %s (%s); the others take its work", address, cause)
+
+    def _is_news(self, subject: str) -> bool:
+        is_news = subject not in self._told
+        self._told.add(subject)
+        return is_news
+
+    def _wait_for(self, trouble: PorecallError) -> None:
+        server = self._connection.endpoint
+        if self._is_news(_ALL):
+            limit = f" for up to {self._retry_s:g} s" if self._retry_s < math.inf else ""
+            log.warning("lost %s (%s); trying again%s", server, trouble, limit)
+        self._trouble = trouble
+        if self._away_s >= self._retry_s:
+            raise ServerError(f"gave up on {server} after {self._retry_s:g} s: {trouble}")
+
+    def _tick(self, now_s: float) -> None:
+        # Time that the caller spent elsewhere does not count, as no replica was looked for in it.
+        self._away_s += min(now_s - self._ticked_s, 1) if self._trouble else 0
+        self._ticked_s = now_s
+        for lane in list(self._lanes.values()):
+            limit_s = STUCK_S if lane.instance else CONNECT_S
+            if lane.is_closed:
+                if not lane.refusal(None, now_s):
+                    self._close(lane)
+            elif (lane.held or not lane.instance) and now_s - lane.waiting_since_s > limit_s:
+                self._lose(lane, f"it gave no answer in {limit_s} s")
+        for replica in self._connection.discovery.replicas():
+            if replica.key not in self._lanes:
+                self._lanes[replica.key] = Lane(replica, self._rpc.method, self._arrivals)
+        self._measure_growth(now_s)
+        if self._owed:
+            self._check_service(now_s)
+            self._overtake(now_s)
+
+    def _oldest_route(self) -> Route | None:
+        return next((entry.route for entry in (self._unsent or self._owed).values()), None)
+
+    def _measure_growth(self, now_s: float) -> None:
+        if (route := self._oldest_route()) and self._connection.window_samples:
+            lanes = self._candidates(route, now_s)
+            windows = sum(lane.window_samples for lane in lanes) / self._connection.window_samples
+            self._growth = windows * (_WINDOW_SLACK if len(lanes) > 1 else 1)
+
+    def _check_service(self, now_s: float) -> None:
+        """Raise if no replica can take the work, and there is no use in waiting for one."""
+        discovery, server = self._connection.discovery, self._connection.endpoint
+        route = self._oldest_route()
+        refusals = {lane: lane.refusal(route, now_s) for lane in self._lanes.values()}
+        if None in refusals.values():
+            for lane, refusal in refusals.items():
+                if refusal and self._is_news(f"{lane.replica.key}: {refusal}"):
+                    log.warning("going on without %s: %s", lane.replica.address, refusal)
+            return
+        if refusal := next(iter(refusals.values()), None):
+            if len(refusals) >= self._connection.most_replicas and not discovery.lacks_a_name:
+                raise refusal
+            self._wait_for(refusal)
+            return
+        reasons = discovery.reasons()
+        if all(isinstance(reason, Refused) for reason in reasons):
+            raise ServerError(f"{server} refused the work: {reasons[0]}")
+        if trouble := next(filter(None, reasons), self._trouble):
+            self._wait_for(trouble)
+
+    def _overtake(self, now_s: float) -> None:
+        """Sending an item twice is harmless, so no replica need idle while another lags."""
+        if len(self._lanes) < 2 or self._suspects or not (route := self._oldest_route()):
+            return
+        lanes = [one for one in self._candidates(route, now_s) if not one.is_resting(now_s)]
+        if not (idle := [lane for lane in lanes if not lane.held]):
+            return
+        windows_s = [lane.window_samples / lane.speed for lane in idle if lane.speed]
+        patience_s = max(2 * min(windows_s), _OVERTAKE_S) if windows_s else _OVERTAKE_BLIND_S
+        for lane in self._lanes.values():
+            if lane.behind_s(now_s) > patience_s and not lane.is_closed:
+                if not lane.is_resting(now_s):
+                    lane.overtake(now_s)
+                self._take_back(lane, lane.held)
+
+
+def _soonest(lanes: list[Lane]) -> Lane:
+    """The one that will be out of work first. One of unknown speed counts as the fastest."""
+    fastest = max(lane.speed for lane in lanes) or 1.0
+    return min(lanes, key=lambda lane: (lane.held_samples / (lane.speed or fastest), -lane.speed))

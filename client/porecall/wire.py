@@ -17,7 +17,7 @@ MAX_MESSAGE_BYTES = 4 << 20
 MAX_REQUEST_ITEMS = 4096
 #: Both ends ping a silent peer this often, and give it up if the answer takes as long again.
 KEEPALIVE_S = 10
-#: A stream's initial metadata holds, under this key, an id that changes when the server restarts.
+#: Each call's initial metadata holds, under this key, an id that no other server process has.
 INSTANCE_KEY = "porecall-instance"
 STOPPING = "the server is stopping"
 
@@ -119,8 +119,7 @@ class BasecallRpc(CallReplies):
     def pack_request(self, route: Route, items: Iterable[tuple[int, Segment]]) -> bytes:
         request = pb.BasecallRequest(route=route.to_message())
         for number, segment in items:
-            signal = segment.signal.astype("<i2", copy=False).tobytes()
-            request.segments.add(id=number, signal=signal, shift=segment.shift, scale=segment.scale)
+            request.segments.add(**segment_fields(number, segment))
         return request.SerializeToString()
 
     def unpack_request(self, data: bytes) -> tuple[Route, list[tuple[int, Segment | Fault]]]:
@@ -130,6 +129,12 @@ class BasecallRpc(CallReplies):
         return Route.from_message(request.route), [
             (m.id, unpack_segment(m)) for m in request.segments
         ]
+
+
+def segment_fields(number: int, segment: Segment) -> dict[str, Any]:
+    """A `Segment` message's. Protobuf takes them in its place, which saves copying the signal."""
+    signal = segment.signal.astype("<i2", copy=False).tobytes()
+    return {"id": number, "signal": signal, "shift": segment.shift, "scale": segment.scale}
 
 
 def unpack_segment(message: pb.Segment) -> Segment | Fault:

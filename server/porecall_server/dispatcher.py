@@ -1,16 +1,30 @@
 """Hands the scheduler's batches to worker threads, and their answers back to each client."""
 
 import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from porecall.wire import Cause, Fault, Item
 from porecall_server import metrics
 from porecall_server.engine import Model, run_batch
-from porecall_server.scheduler import LEAST_SAMPLES, Job, Scheduler, charge
+from porecall_server.scheduler import LEAST_SAMPLES, Job, Scheduler
 
 #: How long a part-filled batch waits for more, when a worker is idle.
 _BATCH_WAIT_S = 0.005
+#: How long a bulk batch and a live one should take, while any live client is connected.
+_BULK_BATCH_S, _LIVE_BATCH_S = 0.08, 0.16
+#: Live work that would make the backlog longer than this is refused. A sequencer gives a new
+#: chunk every 0.8 to 1 s.
+_LIVE_BACKLOG_S = 0.6
+#: A batch that is quicker than this is too small to show that a model has become slower.
+_TELLING_BATCH_S = 0.04
+_BUSY = Fault(Cause.OVERLOADED, "the server is busy", retryable=True)
 
 
 class Account:
@@ -25,61 +39,141 @@ class Account:
         self.has_replies = asyncio.Event()
         self.has_room = asyncio.Event()
 
-    def reply(self, number: int, answer: Any, samples: int) -> None:
-        if isinstance(answer, Fault):
-            metrics.ERRORS.labels(Cause(answer.cause).name.lower()).inc()
-        self.replies.append((number, answer, samples))
+    def refuse(self, number: int, fault: Fault) -> None:
+        _count(fault)
+        self.owed_samples += LEAST_SAMPLES
+        self.replies.append((number, fault, LEAST_SAMPLES))
         self.has_replies.set()
 
-    def refuse(self, number: int, fault: Fault) -> None:
-        self.owed_samples += LEAST_SAMPLES
-        self.reply(number, fault, LEAST_SAMPLES)
+
+class _Pool:
+    """The workers of one kind of device, and the work that waits for them."""
+
+    def __init__(self, name: str, workers: int, scheduler: Scheduler[Account, Model]) -> None:
+        self.scheduler = scheduler
+        self.threads = ThreadPoolExecutor(workers, thread_name_prefix=f"{name}-worker")
+        self.workers = self.idle_workers = workers
 
 
 class Dispatcher:
-    """Used only from the event loop's thread."""
+    """Used only from the event loop's thread. `workers` has the number in each pool."""
 
-    def __init__(self, workers: int) -> None:
-        self.scheduler = Scheduler[Account, Model](_BATCH_WAIT_S)
-        self._pool = ThreadPoolExecutor(workers, thread_name_prefix="worker")
-        self._idle_workers = workers
+    def __init__(self, workers: Mapping[str, int], live_samples: int) -> None:
+        self._pools = {
+            name: _Pool(name, count, Scheduler(_BATCH_WAIT_S, self._batch_samples))
+            for name, count in workers.items()
+        }
+        #: The most live work that may wait, however fast its model is.
+        self._live_samples = live_samples
+        self._live_accounts: set[Account] = set()
+        #: The samples a second of one worker, from the latest batches.
+        self._speeds: WeakKeyDictionary[Model, float] = WeakKeyDictionary()
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
-        metrics.QUEUE_DEPTH.set_function(self.scheduler.queued_samples)
+        schedulers = [pool.scheduler for pool in self._pools.values()]
+        metrics.QUEUE_DEPTH.set_function(lambda: sum(one.queued_samples() for one in schedulers))
 
-    def submit(self, account: Account, number: int, item: Item, model: Model, live: bool) -> None:
-        """Queue an item. `dispatch` must follow."""
-        job = Job(account, number, item, charge(item), self._loop.time())
-        account.owed_samples += job.samples
-        self.scheduler.append(job, model, live)
+    def submit(
+        self,
+        account: Account,
+        items: Sequence[tuple[int, Item | Fault]],
+        model: Model,
+        live: bool,
+        has_room: bool,
+    ) -> None:
+        """Queue a request's items. Live work is refused if it would wait, or lacks `has_room`."""
+        pool, now_s = self._pools[model.pool], self._loop.time()
+        room = math.inf
+        if live:
+            self._live_accounts.add(account)
+            room = self._live_room(pool, model) if has_room else 0
+        jobs, taken = [], 0
+        for number, item in items:
+            if isinstance(item, Fault):
+                account.refuse(number, item)
+            elif taken >= room:
+                account.refuse(number, _BUSY)
+            else:
+                samples = max(len(item.signal), LEAST_SAMPLES)
+                jobs.append(Job(account, number, item, samples, now_s))
+                taken += samples
+        account.owed_samples += taken
+        pool.scheduler.extend(jobs, model, live)
+        self._dispatch()
 
-    def dispatch(self) -> None:
+    def remove(self, account: Account) -> None:
+        self._live_accounts.discard(account)
+        for pool in self._pools.values():
+            pool.scheduler.remove(account)
+
+    def _live_room(self, pool: _Pool, model: Model) -> float:
+        waiting = pool.scheduler.live_samples()
+        room: float = self._live_samples - sum(waiting.values())
+        if speed := self._speeds.get(model):
+            busy_s = sum(samples / self._speeds.get(m, math.inf) for m, samples in waiting.items())
+            room = min(room, (_LIVE_BACKLOG_S * pool.workers - busy_s) * speed)
+        return room
+
+    def _batch_samples(self, model: Model, live: bool) -> int:
+        """A batch cannot be interrupted, so live work may have to wait for all of one."""
+        if not self._live_accounts:
+            return model.batch_samples
+        samples = self._speeds.get(model, 0) * (_LIVE_BATCH_S if live else _BULK_BATCH_S)
+        return min(model.batch_samples, int(samples) or (model.batch_samples if live else 1))
+
+    def _dispatch(self) -> None:
         if self._timer:
             self._timer.cancel()
-        now_s = self._loop.time()
-        while self._idle_workers and (
-            batch := self.scheduler.next_batch(now_s, self._idle_workers)
-        ):
-            self._start(*batch)
-        if self._idle_workers and (due_s := self.scheduler.next_due_s()) is not None:
-            self._timer = self._loop.call_at(due_s, self.dispatch)
+        now_s, due_s = self._loop.time(), math.inf
+        for pool in self._pools.values():
+            while pool.idle_workers and (
+                batch := pool.scheduler.next_batch(now_s, pool.idle_workers)
+            ):
+                self._start(pool, *batch)
+            if pool.idle_workers:
+                due_s = min(due_s, pool.scheduler.next_due_s() or math.inf)
+        self._timer = self._loop.call_at(due_s, self._dispatch) if due_s < math.inf else None
 
-    def _start(self, model: Model, jobs: list[Job[Account]]) -> None:
-        name = model.card.name
-        metrics.BATCH_FILL.labels(name).observe(sum(j.samples for j in jobs) / model.batch_samples)
-        metrics.QUEUE_WAIT.observe(self._loop.time() - min(job.queued_at_s for job in jobs))
+    def _start(self, pool: _Pool, model: Model, jobs: list[Job[Account]]) -> None:
+        samples = sum(map(attrgetter("samples"), jobs))
+        metrics.BATCH_FILL.labels(model.card.name).observe(samples / model.batch_samples)
+        metrics.QUEUE_WAIT.observe(self._loop.time() - min(map(attrgetter("queued_at_s"), jobs)))
 
-        def finish(done: asyncio.Future[list[Any]]) -> None:
-            self._idle_workers += 1
-            self.dispatch()
-            for job, answer in zip(jobs, done.result(), strict=True):
-                job.client.reply(job.number, answer, job.samples)
-                if not isinstance(answer, Fault):
-                    metrics.SAMPLES.labels(name, job.client.name).inc(len(job.item.signal))
-                    metrics.BASES.labels(name, job.client.name).inc(
-                        len(getattr(answer, "bases", ""))
-                    )
+        def work() -> None:
+            start_s = time.perf_counter()
+            answers = run_batch(model, [job.item for job in jobs])
+            self._loop.call_soon_threadsafe(finish, answers, time.perf_counter() - start_s)
 
-        self._idle_workers -= 1
-        items = [job.item for job in jobs]
-        self._loop.run_in_executor(self._pool, run_batch, model, items).add_done_callback(finish)
+        def finish(answers: list[Any], took_s: float) -> None:
+            speed = samples / max(took_s, 1e-6)
+            known = self._speeds.get(model, speed)
+            if speed >= known or took_s >= _TELLING_BATCH_S:
+                self._speeds[model] = (known + speed) / 2
+            pool.idle_workers += 1
+            self._dispatch()
+            _reply(model.card.name, jobs, answers)
+
+        pool.idle_workers -= 1
+        pool.threads.submit(work)
+
+
+def _reply(model: str, jobs: list[Job[Account]], answers: list[Any]) -> None:
+    results = defaultdict(list)
+    for pair in zip(jobs, answers, strict=True):
+        results[pair[0].client].append(pair)
+    for account, pairs in results.items():
+        samples = bases = 0
+        for job, answer in pairs:
+            account.replies.append((job.number, answer, job.samples))
+            if isinstance(answer, Fault):
+                _count(answer)
+            else:
+                samples += len(job.item.signal)
+                bases += len(getattr(answer, "bases", ""))
+        account.has_replies.set()
+        metrics.SAMPLES.labels(model, account.name).inc(samples)
+        metrics.BASES.labels(model, account.name).inc(bases)
+
+
+def _count(fault: Fault) -> None:
+    metrics.ERRORS.labels(Cause(fault.cause).name.lower()).inc()

@@ -30,6 +30,9 @@ QUEUE_WAIT = Histogram(
 STAGE_TIME = Counter("porecall_stage_seconds", "Time spent, summed over threads", ["stage"])
 CLIENTS = Gauge("porecall_clients", "Open streams", ["client"])
 ERRORS = Counter("porecall_errors", "Segments and streams refused or failed", ["cause"])
+# Prometheus sees no increase in a series that starts with its first fault.
+for _cause in "invalid", "model", "overloaded", "misfit", "other", "token", "full", "malformed":
+    ERRORS.labels(_cause)
 
 
 @contextmanager

@@ -5,12 +5,13 @@ their segments by length itself, and pads none of them.
 """
 
 import heapq
+import math
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
-from porecall.wire import Item
+import msgspec
 
 #: Even the shortest item takes memory and time, so it counts as this many samples.
 LEAST_SAMPLES = 200
@@ -25,8 +26,7 @@ ClientT = TypeVar("ClientT", bound=Hashable)
 ModelT = TypeVar("ModelT", bound=Batchable)
 
 
-@dataclass(frozen=True, slots=True)
-class Job(Generic[ClientT]):
+class Job(msgspec.Struct, Generic[ClientT], frozen=True):
     client: ClientT
     number: int
     item: Any
@@ -34,8 +34,8 @@ class Job(Generic[ClientT]):
     queued_at_s: float
 
 
-def charge(item: Item) -> int:
-    return max(len(item.signal), LEAST_SAMPLES)
+def _whole_batch(model: Batchable, live: bool) -> int:
+    return model.batch_samples
 
 
 @dataclass(eq=False)
@@ -49,23 +49,32 @@ class _Lane(Generic[ClientT]):
 class Scheduler(Generic[ClientT, ModelT]):
     """Always serves the waiting client that has had the fewest samples, live work first."""
 
-    def __init__(self, wait_s: float) -> None:
-        self._wait_s = wait_s
+    def __init__(
+        self, wait_s: float, batch_samples: Callable[[ModelT, bool], int] = _whole_batch
+    ) -> None:
+        """`batch_samples` says how much a batch may hold now, given whether it is live."""
+        self._wait_s, self._batch_samples = wait_s, batch_samples
         self._lanes: dict[tuple[ModelT, bool], _Lane[ClientT]] = {}
         self._served: dict[ClientT, int] = {}
         #: How much the least served client had had, when last one was served.
         self._level = 0
 
-    def queued_samples(self, live_only: bool = False) -> int:
-        lanes = list(self._lanes.items())
-        return sum(lane.samples for (_, live), lane in lanes if live or not live_only)
+    def queued_samples(self) -> int:
+        """Any thread may ask."""
+        return sum(lane.samples for lane in list(self._lanes.values()))
 
-    def append(self, job: Job[ClientT], model: ModelT, live: bool) -> None:
-        lane = self._lanes.setdefault((model, live), _Lane())
-        lane.queues.setdefault(job.client, deque()).append(job)
-        lane.samples += job.samples
+    def live_samples(self) -> dict[ModelT, int]:
+        return {model: lane.samples for (model, live), lane in self._lanes.items() if live}
+
+    def extend(self, jobs: Sequence[Job[ClientT]], model: ModelT, live: bool) -> None:
+        """The jobs are all of one client."""
+        if not jobs:
+            return
+        client, lane = jobs[0].client, self._lanes.setdefault((model, live), _Lane())
+        lane.queues.setdefault(client, deque()).extend(jobs)
+        lane.samples += sum(job.samples for job in jobs)
         # A client earns no credit by being idle.
-        self._served[job.client] = max(self._served.get(job.client, 0), self._level)
+        self._served[client] = max(self._served.get(client, 0), self._level)
 
     def remove(self, client: ClientT) -> None:
         self._served.pop(client, None)
@@ -81,7 +90,9 @@ class Scheduler(Generic[ClientT, ModelT]):
         ready = [
             (not live, self._served[client], queue[0].queued_at_s, model, live)
             for (model, live), lane in self._lanes.items()
-            if live or lane.samples >= model.batch_samples or now_s >= self._due_s(lane)
+            if live
+            or lane.samples >= self._batch_samples(model, live)
+            or now_s >= self._due_s(lane)
             for client, queue in lane.queues.items()
         ]
         if not ready:
@@ -89,7 +100,8 @@ class Scheduler(Generic[ClientT, ModelT]):
         *_, model, live = min(ready, key=lambda entry: entry[:3])
         lane = self._lanes[model, live]
         # Too little work for every idle worker to have a full batch is shared evenly.
-        jobs = self._take(lane, min(model.batch_samples, -(-lane.samples // idle_workers)), live)
+        room = min(self._batch_samples(model, live), -(-lane.samples // idle_workers))
+        jobs = self._take(lane, room, live)
         if not lane.queues:
             del self._lanes[model, live]
         return model, jobs
@@ -109,15 +121,18 @@ class Scheduler(Generic[ClientT, ModelT]):
         jobs: list[Job[ClientT]] = []
         while turns:
             served, order, client = heapq.heappop(turns)
-            queue = lane.queues[client]
-            if jobs and queue[0].samples > room:
+            queue, before = lane.queues[client], served
+            turn_ends = turns[0][0] if turns else math.inf
+            while queue and served <= turn_ends and (queue[0].samples <= room or not jobs):
+                jobs.append(job := queue.popleft())
+                room -= job.samples
+                served += job.samples
+            lane.samples -= served - before
+            self._served[client] = served
+            if served == before:
                 break
-            jobs.append(job := queue.popleft())
-            room -= job.samples
-            lane.samples -= job.samples
-            self._served[client] = served + job.samples
             if queue:
-                heapq.heappush(turns, (served + job.samples, order, client))
+                heapq.heappush(turns, (served, order, client))
             else:
                 del lane.queues[client]
         return jobs

@@ -25,8 +25,6 @@ log = logging.getLogger(__name__)
 
 #: Below the 30 s that Kubernetes allows by default.
 DRAIN_S = 25
-#: The vendor's, and the longest in common use.
-_USUAL_SEGMENT_SAMPLES = 10_000
 
 _OPTIONS = (
     *wire.CHANNEL_OPTIONS,
@@ -40,7 +38,6 @@ _OPTIONS = (
 @dataclass(frozen=True)
 class Settings:
     listen: str
-    workers: int
     default_models: Sequence[str] = ()
     max_streams: int = 256
     queue_samples: int | None = None
@@ -51,10 +48,9 @@ class Settings:
 
 async def serve(engine: Engine, settings: Settings, on_ready: Callable[[str], None]) -> None:
     """`on_ready` gets the address, with the port that was really taken."""
-    # Three batches a worker: one running, one queued, and one whose answers are on their way.
-    window = 3 * settings.workers * engine.batch_segments * _USUAL_SEGMENT_SAMPLES
+    window = engine.window_samples
     limits = Limits(settings.max_streams, settings.queue_samples or 4 * window, window)
-    service = Service(engine, settings.workers, limits, settings.default_models)
+    service = Service(engine, limits, settings.default_models)
     guards = [TokenCheck(settings.tokens)] if settings.tokens else []
     server = grpc.aio.server(handlers=[service.handler()], interceptors=guards, options=_OPTIONS)
     checker = health.aio.HealthServicer()

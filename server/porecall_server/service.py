@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from porecall import __version__, wire
 from porecall.card import MAX_SEGMENT_SAMPLES
 from porecall.errors import ModelError
+from porecall.modifications.wire import ModificationsRpc
 from porecall.revising.wire import ReviseRpc
 from porecall.v1 import basecaller_pb2 as pb
 from porecall.wire import Cause, Fault, Route, Rpc
@@ -25,7 +26,7 @@ from porecall_server.store import StoredModel
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
-_RPCS: tuple[Rpc[Any, Any], ...] = (wire.BasecallRpc(), ReviseRpc())
+_RPCS: tuple[Rpc[Any, Any], ...] = (wire.BasecallRpc(), ReviseRpc(), ModificationsRpc())
 #: An answer takes at most 3 bytes a sample, and a fault's message about as much.
 _RESPONSE_SAMPLES = 1_000_000
 
@@ -40,11 +41,9 @@ class Limits:
 
 
 class Service:
-    def __init__(
-        self, engine: Engine, workers: int, limits: Limits, default_models: Sequence[str]
-    ) -> None:
+    def __init__(self, engine: Engine, limits: Limits, default_models: Sequence[str]) -> None:
         self._engine = engine
-        self._dispatcher = Dispatcher(workers)
+        self._dispatcher = Dispatcher(engine.workers, limits.window_samples)
         self._limits = limits
         self._default_models = default_models
         self._readers: dict[Account, asyncio.Task[None]] = {}
@@ -70,6 +69,9 @@ class Service:
             await asyncio.sleep(0.02)
 
     async def _list_models(self, request: bytes, context: Context) -> bytes:
+        if self._draining:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, wire.STOPPING)
+        await context.send_initial_metadata(((wire.INSTANCE_KEY, self._instance),))
         stored = await asyncio.to_thread(self._engine.store.scan)
         limits = pb.Limits(
             request_bytes=wire.MAX_MESSAGE_BYTES,
@@ -120,7 +122,7 @@ class Service:
         finally:
             reader.cancel()
             del self._readers[account]
-            self._dispatcher.scheduler.remove(account)
+            self._dispatcher.remove(account)
             metrics.CLIENTS.labels(account.name).dec()
 
     async def _write(self, rpc: Rpc[Any, Any], context: Context, account: Account) -> None:
@@ -141,20 +143,11 @@ class Service:
             with metrics.timing("receive"):
                 route, items = rpc.unpack_request(data)
             model = await self._model(route, rpc.task)
-            overloaded = route.live and (
-                not self._has_room(account)
-                or self._dispatcher.scheduler.queued_samples(True) > self._limits.window_samples
-            )
-            for number, item in items:
-                if isinstance(model, Fault):
+            if isinstance(model, Fault):
+                for number, _ in items:
                     account.refuse(number, model)
-                elif isinstance(item, Fault):
-                    account.refuse(number, item)
-                elif overloaded:
-                    account.refuse(number, Fault(Cause.OVERLOADED, "the server is busy", True))
-                else:
-                    self._dispatcher.submit(account, number, item, model, route.live)
-            self._dispatcher.dispatch()
+            else:
+                self._dispatcher.submit(account, items, model, route.live, self._has_room(account))
             del data, items
             # A live stream is read on so that it can be refused, while it takes its replies.
             while not self._has_room(account) and (account.replies or not route.live):
