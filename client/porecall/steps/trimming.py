@@ -1,0 +1,62 @@
+"""The step that gives each read its barcode, and cuts off adapters, primers and barcodes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from porecall.reads import Barcode, Outcome, Record, State
+from porecall.segments import MIN_BASES
+from porecall.steps.adapters import dna_reach, rna_reach
+from porecall.steps.barcodes import Barcoder
+from porecall.steps.kits import primers_of
+from porecall.steps.matching import Codes, Numbers, encode_ends
+from porecall.steps.records import Written, rewrite
+
+NOTHING_LEFT = "nothing left after trimming"
+
+
+class Trimmer:
+    """A read's own kit and `kit_name` say which primers to look for."""
+
+    def __init__(self, barcoder: Barcoder | None, trim: bool, kit_name: str | None) -> None:
+        self._barcoder, self._trim = barcoder, trim
+        self._kit_name = kit_name or (barcoder.kit_name if barcoder else "")
+
+    def __call__(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
+        return rewrite(outcomes, self._step) if self._trim or self._barcoder else list(outcomes)
+
+    def _step(self, written: list[Written]) -> list[tuple[Record, ...]]:
+        sequences = [each.call.bases for each in written]
+        ends = encode_ends(sequences)
+        barcodes: Sequence[Barcode | None] = [each.record.barcode for each in written]
+        reach = np.zeros((2, len(written)), np.intp)
+        if self._barcoder:
+            runs = [each.read.run for each in written]
+            barcodes, reach = self._barcoder.classify(sequences, ends, runs)
+        reach = np.maximum(reach, self._adapters(written, ends)) if self._trim else 0 * reach
+        fronts, rears = reach.tolist()
+        return [(_cut(*each),) for each in zip(written, barcodes, fronts, rears, strict=True)]
+
+    def _adapters(self, written: list[Written], ends: Codes) -> Numbers:
+        alike = defaultdict[tuple[bool, str], list[int]](list)
+        for index, (read, _, call) in enumerate(written):
+            alike[call.model.is_rna, read.run.kit].append(index)
+        reach = np.zeros((2, len(written)), np.intp)
+        for (is_rna, kit), members in alike.items():
+            primers, own = primers_of(f"{kit} {self._kit_name}"), ends[:, members]
+            reach[:, members] = rna_reach(own) if is_rna else dna_reach(own, primers)
+        return reach
+
+
+def _cut(written: Written, barcode: Barcode | None, front: int, rear: int) -> Record:
+    _, record, call = written
+    end = len(call.bases) - rear
+    if not front and not rear:
+        return record if barcode is record.barcode else replace(record, barcode=barcode)
+    if end - front < MIN_BASES:
+        return replace(
+            record, state=State.FILTERED, call=None, reason=NOTHING_LEFT, barcode=barcode
+        )
+    return replace(record, call=call.slice(front, end), barcode=barcode)
