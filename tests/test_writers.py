@@ -20,7 +20,8 @@ from porecall import __version__
 from porecall.errors import PorecallError, UsageError
 from porecall.readers import read_file
 from porecall.reads import Outcome, Record, State
-from porecall.writers import Header, OutputOptions, check_output, open_output
+from porecall.writers import Header, OutputOptions, open_output
+from porecall.writers.options import plan
 from real_data import DATA, ROOT, needs_real_data
 from signal_files import RUN
 
@@ -286,7 +287,7 @@ def test_wrong_outputs_are_refused_before_any_work(tmp_path, monkeypatch, path, 
     (tmp_path / "old.bam").write_text("precious")
     (tmp_path / "link").symlink_to("calls.bam")
     with pytest.raises(UsageError, match=cause):
-        check_output(OutputOptions(path, **options))
+        plan(OutputOptions(path, **options)).check()
     with pytest.raises(UsageError, match=cause):
         write_all([], path, **options)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["link", "old.bam"]

@@ -16,19 +16,24 @@ __all__ = [
     "Record",
     "Revise",
     "Run",
+    "Selection",
     "ServerError",
     "State",
+    "Steps",
     "Totals",
     "UsageError",
+    "process_calls",
     "read_files",
 ]
 
 if TYPE_CHECKING:
-    from porecall.api import Basecaller, read_files
+    from porecall.api import Basecaller, process_calls, read_files
     from porecall.card import ModelCard
     from porecall.errors import BadFileError, ModelError, PorecallError, ServerError, UsageError
     from porecall.reads import Call, Outcome, Read, Record, Run, State
     from porecall.revising.reviser import Revise
+    from porecall.steps.chain import Steps
+    from porecall.steps.selection import Selection
     from porecall.totals import Totals
 
 

@@ -30,8 +30,17 @@ _R10_KITS = _codes(
     "LSK114 LSK114-XL ULK114 RAD114 PCS114 HTB114-96 NBD114-24 NBD114-96 RBK114-24 RBK114-96 "
     "RPB114-24 MLK114-96-XL 16S114-24 MAB114-24 PCB114-24",
 )
-#: R9.5, R10.0, R10.3 and R10.4 flow cells. They took the R9 kits, but no model here fits them.
-_OTHER_CELLS = _codes("FLO", "MIN107 MIN110 MIN111 MIN112 PRO111 PRO112 PRO112M FLG111")
+#: These flow cells took the R9 kits, but no model here fits their pores.
+_OTHER_CELLS = {
+    cell: pore
+    for pore, names in (
+        ("R9.5", "MIN107"),
+        ("R10.0", "MIN110"),
+        ("R10.3", "MIN111 PRO111 FLG111"),
+        ("R10.4", "MIN112 PRO112 PRO112M"),
+    )
+    for cell in _codes("FLO", names)
+}
 
 
 @dataclass(frozen=True)
@@ -59,7 +68,7 @@ CHEMISTRIES = (
         _codes("SQK", "RNA004 RNA004-XL DRB004-24"),
     ),
 )
-_KNOWN_CELLS = _OTHER_CELLS.union(*(chemistry.flow_cells for chemistry in CHEMISTRIES))
+_KNOWN_CELLS = frozenset(_OTHER_CELLS).union(*(chemistry.flow_cells for chemistry in CHEMISTRIES))
 _KNOWN_KITS = frozenset[str]().union(*(chemistry.kits for chemistry in CHEMISTRIES))
 
 
@@ -97,6 +106,16 @@ def could_fit(card: ModelCard, run: Run) -> bool:
     if any(card.chemistry == known.name for known in CHEMISTRIES):
         return card.chemistry in possible_chemistries(run)
     return rates_agree(card.sample_rate_hz, run.sample_rate_hz) and not chemistry_of(run)
+
+
+def other_callers(run: Run) -> str:
+    """What can call a run that has none of `CHEMISTRIES`."""
+    if pore := _OTHER_CELLS.get(product_code(run.flow_cell_code)):
+        return f"it is {pore}, which Oxford Nanopore's Guppy can call, though no Dorado can"
+    return (
+        "no published model is for that mix of flow cell, kit and rate, so try the version of "
+        "Guppy or MinKNOW that was current for the run"
+    )
 
 
 def describe(run: Run) -> str:

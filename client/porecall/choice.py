@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from porecall.chemistry import chemistry_of, could_fit, describe, states_chemistry
+from porecall.chemistry import chemistry_of, could_fit, describe, other_callers, states_chemistry
 from porecall.connection import Catalogue, Offer
 from porecall.errors import ModelError, PorecallError, UsageError
 from porecall.reads import Run
@@ -16,7 +16,6 @@ log = logging.getLogger(__name__)
 #: The order of preference where no model is named.
 _TIERS = "hac", "sup", "default"
 _SHORTHAND = re.compile(r"([a-z]+)(?:@(?:latest|v(\d+)(?:\.(\d+))?(?:\.(\d+))?))?")
-_HOW_TO_ADD = "add one with `basecall-models import`"
 
 
 class NoModel(UsageError):
@@ -68,7 +67,10 @@ class ModelChoice:
             self._announced.add(offer.card.name)
             log.info("model %s for %s", offer.card.name, describe(run))
             if not self._wanted and not offer.is_default and offer.card.tier not in ("hac", "sup"):
-                log.info("Oxford Nanopore's hac model is slower and more accurate; %s", _HOW_TO_ADD)
+                log.info(
+                    "Oxford Nanopore's hac model is slower and more accurate; get it with %s",
+                    _download("hac", offer.card.chemistry),
+                )
         return offer
 
     def _choose(self, run: Run) -> Offer:
@@ -76,12 +78,16 @@ class ModelChoice:
         if usual:
             return min(usual, key=_preference)
         if not self._wanted:
-            if (chemistry := chemistry_of(run)) and chemistry.startswith("dna"):
-                raise NoModel(f"there is no model for {describe(run)}; {_HOW_TO_ADD}")
+            if chemistry := chemistry_of(run):
+                tier = "sup" if "apk" in chemistry else "hac"
+                raise NoModel(
+                    f"there is no model for {describe(run)}; get one with "
+                    f"{_download(tier, chemistry)}, or add one with `basecall-models import`"
+                )
             if states_chemistry(run):
                 raise NoModel(
                     f"there is no model for {describe(run)}, and none can be imported; "
-                    "--model with --ignore-chemistry forces one"
+                    f"{other_callers(run)}; --model with --ignore-chemistry forces one of ours"
                 )
             raise NoModel(f"the reads are of {describe(run)}; choose a model with --model")
         fitting = [offer for offer in self._candidates if could_fit(offer.card, run)]
@@ -109,6 +115,10 @@ def choose_reviser(catalogue: Catalogue, wanted: str | None, chemistry: str) -> 
     return min(fitting, key=_preference)
 
 
+def _download(tier: str, chemistry: str) -> str:
+    return f"`basecall-models download {tier} --chemistry {chemistry}`"
+
+
 def _for_task(catalogue: Catalogue, task: str) -> Catalogue:
     return replace(catalogue, offers=tuple(o for o in catalogue.offers if o.card.task == task))
 
@@ -130,7 +140,7 @@ def _named(catalogue: Catalogue, wanted: str) -> Sequence[Offer]:
     if not found:
         raise UsageError(
             f"there is no model {wanted!r}; the models are: {_names(offers) or 'none'}; "
-            f"{_HOW_TO_ADD}"
+            "add one with `basecall-models download` or `basecall-models import`"
         )
     return found
 

@@ -1,23 +1,38 @@
 """The `basecall-client` command."""
 
+import argparse
 import logging
 import os
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from porecall.command import Parser, positive_int, run_command
 from porecall.errors import UsageError
 
+if TYPE_CHECKING:
+    from porecall.steps.chain import Steps
+    from porecall.totals import Totals
+
 log = logging.getLogger(__name__)
 
 _SOME_FAILED = 3
-_NEEDS = {"calls": "revise", "reviser": "revise", "methylated": "revise", "reference": "methylated"}
+_NO_OUTPUT = "name an output with -o (see basecall-client --help)"
+_NEEDS = {
+    "calls": "revise",
+    "reviser": "revise",
+    "methylated": "revise",
+    "idle_timeout": "watch",
+    "ignore_chemistry": "model",
+}
+_NEED_SIGNAL = "model", "revise", "watch", "emit_moves"
 
 
 def parser() -> Parser:
     parser = Parser(
         prog="basecall-client",
-        description="Basecall nanopore signal: POD5, FAST5, SLOW5 or BLOW5.",
+        description="Basecall nanopore signal: POD5, FAST5, SLOW5 or BLOW5. Trimming, barcodes, "
+        "alignment and the report also work on BAM, SAM or FASTQ.",
         epilog="Exit status: 0 all input handled; 1 stopped early, and the same command resumes; "
         "2 wrong usage, or no model fits; 3 finished, but some files or reads failed.",
     )
@@ -34,20 +49,24 @@ def parser() -> Parser:
         "and never for a folder of runs",
     )
 
+    add("-r", "--recursive", action="store_true", help="as in Dorado, and always done")
+    add("-l", "--read-ids", metavar="FILE", help="take only the reads that it lists")
+    add("-n", "--max-reads", type=positive_int, metavar="N", help="take only the first N reads")
+    add("--shard", metavar="I/N", help="take the I-th of N shares of the reads, with I from 0")
+
     add = parser.add_argument_group("output").add_argument
     add(
         "-o",
         "--output",
-        required=True,
         metavar="OUT",
         help="a name in .bam, .sam, .fastq, .fastq.gz or .fasta; a folder/; or - for stdout",
     )
     add("--summary", metavar="FILE", help="write a sequencing summary, with a row for every read")
+    add("--report", metavar="FILE.html", help="write a page with plots of the run")
     add("--emit-moves", action="store_true", help="add the move table, as the mv tag")
     add("--emit-sam", dest="emit", action="store_const", const="sam", help="SAM, for - or a folder")
     add("--emit-fastq", dest="emit", action="store_const", const="fastq", help="likewise FASTQ")
     add("--fastq-tags", action="store_true", help="SAM tags in FASTQ headers, for minimap2 -y")
-    add("--no-trim", action="store_true", help="keep adapters and barcodes, as is always done")
     add("--force", action="store_true", help="replace output that is finished, or of another job")
 
     add = parser.add_argument_group("model").add_argument
@@ -58,6 +77,26 @@ def parser() -> Parser:
         "metadata chooses",
     )
     add("--ignore-chemistry", action="store_true", help="use --model whatever the metadata says")
+    add(
+        "--modified-bases",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="also call these, such as 5mCG_5hmCG or 6mA",
+    )
+
+    add = parser.add_argument_group("steps").add_argument
+    add("--no-trim", action="store_true", help="keep adapters, primers and barcodes")
+    add("--disable-read-splitting", action="store_true", help="keep concatemers whole")
+    add("--kit-name", metavar="KIT", help="sort reads by the barcodes of a kit: SQK-NBD114-24, say")
+    add("--barcode-sequences", metavar="FASTA", help="sort reads by barcodes of your own")
+    add("--barcode-both-ends", action="store_true", help="ask for the barcode at both ends")
+    add("--sample-sheet", metavar="FILE", help="MinKNOW's: the barcodes in use, and their aliases")
+    add("--min-qscore", type=float, default=0, metavar="Q", help="filter calls of lower quality")
+    add("--reference", metavar="FASTA", help="align to it, or to a minimap2 index")
+    add(
+        "--mm2-opts", default="", metavar="'OPTIONS'", help="minimap2's -x, -k, -w, -N, --secondary"
+    )
 
     add = parser.add_argument_group("revising").add_argument
     add("--revise", action="store_true", help="correct the calls from their signal")
@@ -72,13 +111,16 @@ def parser() -> Parser:
         "--methylated",
         action="append",
         metavar="SITES",
-        help="for a reviser that takes them: dam, dcm, cpg, a motif such as GATC:1, or a BED file; "
-        "may be repeated",
+        help="for a reviser that takes them: dam, dcm, cpg, a motif such as GATC:1, or a BED file "
+        "of sites in --reference; may be repeated",
     )
-    add("--reference", metavar="FASTA", help="the genome that a BED file is of")
 
     add = parser.add_argument_group("server").add_argument
-    add("--server", metavar="HOST:PORT", help="default: start a private server on this machine")
+    add(
+        "--server",
+        metavar="HOST:PORT",
+        help="or several, with commas; default: start a private server on this machine",
+    )
     add(
         "--access",
         metavar="FILE",
@@ -92,7 +134,7 @@ def parser() -> Parser:
         help="the private server's; default: one a core",
     )
     add("--batchsize", type=positive_int, metavar="N", help="the private server's, in segments")
-    add("--device", choices=["auto", "cpu"], help="the private server's; only the CPU is supported")
+    add("--device", metavar="D", help="the private server's: auto, cpu, cuda or cuda:0,1")
     add(
         "--retry-for",
         type=positive_int,
@@ -103,26 +145,87 @@ def parser() -> Parser:
     return parser
 
 
-def main(argv: Sequence[str]) -> int:
-    start_s = time.monotonic()
-    arguments = parser().parse_intermixed_args(argv)
-    if arguments.ignore_chemistry and not arguments.model:
-        raise UsageError("--ignore-chemistry needs --model")
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    # argparse would take a value such as "-xsplice" for an option.
+    words = iter(argv)
+    joined = [f"{word}={next(words, '')}" if word == "--mm2-opts" else word for word in words]
+    arguments = parser().parse_intermixed_args(joined)
     for option, needed in _NEEDS.items():
-        if vars(arguments)[option] is not None and not vars(arguments)[needed]:
-            raise UsageError(f"--{option} needs --{needed}")
-    if arguments.idle_timeout and not arguments.watch:
-        raise UsageError("--idle-timeout needs --watch")
+        if vars(arguments)[option] not in (None, False) and not vars(arguments)[needed]:
+            raise UsageError(f"{_flag(option)} needs {_flag(needed)}")
+    if arguments.output is None and not (arguments.report or arguments.summary):
+        raise UsageError(_NO_OUTPUT)
     if arguments.server and (arguments.threads or arguments.batchsize or arguments.device):
         log.warning("--threads, --batchsize and --device have no effect with --server")
+    return arguments
+
+
+def _flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def main(argv: Sequence[str]) -> int:
+    start_s = time.monotonic()
+    arguments = _parse(argv)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from porecall.api import Basecaller
     from porecall.progress import show_progress
+    from porecall.steps.chain import Steps
+    from porecall.steps.selection import Selection
+
+    steps = Steps(
+        trim=not arguments.no_trim,
+        split=not arguments.disable_read_splitting,
+        kit_name=arguments.kit_name,
+        barcode_both_ends=arguments.barcode_both_ends,
+        barcode_sequences=arguments.barcode_sequences,
+        sample_sheet=arguments.sample_sheet,
+        modified_bases=arguments.modified_bases or (),
+        min_qscore=arguments.min_qscore,
+        reference=arguments.reference,
+        mm2_opts=arguments.mm2_opts,
+    )
+    select = Selection(arguments.shard, arguments.read_ids, arguments.max_reads)
+    names = "output", "summary", "report", "emit", "fastq_tags", "force"
+    options = {name: vars(arguments)[name] for name in names} | {"steps": steps, "select": select}
+    with show_progress(start_s) as progress:
+        job = _process_calls if _is_of_calls(arguments, steps) else _basecall
+        totals = job(arguments, options | {"progress": progress})
+    for line in totals.lines():
+        log.info("%s", line)
+    return 0 if totals.ok else _SOME_FAILED
+
+
+def _is_of_calls(arguments: argparse.Namespace, steps: "Steps") -> bool:
+    from porecall.existing import find_call_inputs
+    from porecall.readers.finding import as_paths
+
+    # A folder that has lost its signal is a mistake, unless the job could be meant for calls.
+    has_purpose = steps.finds_barcodes or steps.reference or steps.min_qscore or arguments.report
+    needs_signal = any(vars(arguments)[option] for option in _NEED_SIGNAL)
+    in_folders = bool(has_purpose or arguments.output is None) and not needs_signal
+    return bool(find_call_inputs(as_paths(arguments.inputs), in_folders))
+
+
+def _process_calls(arguments: argparse.Namespace, options: dict[str, Any]) -> "Totals":
+    from porecall.api import process_calls
+
+    for option in _NEED_SIGNAL:
+        if vars(arguments)[option]:
+            raise UsageError(f"{_flag(option)} needs signal, and the input holds calls")
+    return process_calls(arguments.inputs, **options)
+
+
+def _basecall(arguments: argparse.Namespace, options: dict[str, Any]) -> "Totals":
+    from porecall.api import Basecaller
     from porecall.revising.reviser import Revise
 
+    if arguments.output is None:
+        raise UsageError(_NO_OUTPUT)
     calls, methylated = arguments.calls or (), arguments.methylated or ()
-    revise = Revise(calls, arguments.reviser, methylated, arguments.reference)
-    caller = Basecaller(
+    revise = Revise(
+        calls, arguments.reviser, methylated, arguments.reference if methylated else None
+    )
+    with Basecaller(
         arguments.model,
         server=arguments.server,
         access=arguments.access,
@@ -132,24 +235,15 @@ def main(argv: Sequence[str]) -> int:
         device=arguments.device,
         ignore_chemistry=arguments.ignore_chemistry,
         retry_s=arguments.retry_for,
-    )
-    with caller, show_progress(start_s) as progress:
-        totals = caller.call_files(
+    ) as caller:
+        return caller.call_files(
             arguments.inputs,
-            arguments.output,
-            summary=arguments.summary,
             emit_moves=arguments.emit_moves,
-            emit=arguments.emit,
-            fastq_tags=arguments.fastq_tags,
-            force=arguments.force,
             watch=arguments.watch,
             idle_s=arguments.idle_timeout,
-            progress=progress,
             revise=revise if arguments.revise else None,
+            **options,
         )
-    for line in totals.lines():
-        log.info("%s", line)
-    return 0 if totals.ok else _SOME_FAILED
 
 
 def run() -> None:

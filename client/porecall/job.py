@@ -1,26 +1,30 @@
 """One job on files: choose their models, call the reads that are still owed, and commit."""
 
 import logging
+import math
 import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from porecall.card import ModelCard
-from porecall.choice import ModelChoice, NoModel
-from porecall.connection import Offer
+from porecall.choice import NoModel
 from porecall.errors import BadFileError, ServerError
 from porecall.journal import Commit, Group
 from porecall.ledger import DUPLICATE
-from porecall.pipeline import Choose
-from porecall.readers import read_file, survey
+from porecall.readers.runs import Keep, Survey
 from porecall.reads import NO_RUN, Outcome, Read, Run
 from porecall.resuming import Past
 from porecall.revising.reviser import Reviser
+from porecall.steps.chain import Chain
+from porecall.steps.selection import Selector
 from porecall.totals import Totals
-from porecall.writers import Header, Output, OutputOptions, open_output
+from porecall.writers import Header, Output, open_output
+from porecall.writers.header import Contigs
+from porecall.writers.options import ROWS, Plan
 from porecall.writers.recovery import OutputState
 
 log = logging.getLogger(__name__)
@@ -32,7 +36,25 @@ _LEFTOVERS = Path(os.path.realpath("/<calls with no read>"))
 
 #: Is told the totals since this start, and how many reads to expect, if that is known.
 Progress = Callable[[Totals, int | None], None]
-Call = Callable[[Iterable[Read], Choose], Iterator[Outcome]]
+
+
+class Source(Protocol):
+    """Where calls come from: `Calling` or `ExistingCalls`."""
+
+    chain: Chain
+    reviser: Reviser | None
+    #: Whether the input holds calls, and no signal.
+    is_of_calls: bool
+
+    def survey(self, path: Path) -> Survey: ...
+
+    def read(self, path: Path, skip: int, keep: Keep | None) -> Iterator[Read]: ...
+
+    def group(self, run: Run, kept: Group | None = None) -> tuple[Group, ModelCard]: ...
+
+    def modifiers(self, model: ModelCard) -> Sequence[str]: ...
+
+    def call(self, reads: Iterable[Read]) -> Iterator[Outcome]: ...
 
 
 @dataclass(frozen=True)
@@ -56,111 +78,120 @@ class _End:
 
 class FileJob:
     def __init__(
-        self,
-        past: Past,
-        choice: ModelChoice,
-        call: Call,
-        progress: Progress | None,
-        reviser: Reviser | None = None,
+        self, past: Past, source: Source, selector: Selector, progress: Progress | None
     ) -> None:
         self._past, self._ledger = past, past.ledger
-        self._choice, self._call, self._progress = choice, call, progress
-        known = {group.run: choice.keep(group.model) for group in past.groups}
-        self._reviser = reviser
-        groups = [(g.run, self._group(g.run, known[g.run], g.reviser)[1]) for g in past.groups]
+        self._source, self._selector, self._progress = source, selector, progress
+        groups = [(group.run, source.group(group.run, group)[1]) for group in past.groups]
+        self._known_runs = {run for run, _ in groups}
         #: The calls that have no read are accounted for as if they were one more file.
         self._leftovers: list[Path] = []
-        if reviser and reviser.call_files:
-            groups.append((NO_RUN, reviser.leftover_card))
+        if source.reviser and source.reviser.call_files and not selector.max_reads:
+            groups.append((NO_RUN, source.reviser.leftover_card))
             self._leftovers.append(_LEFTOVERS)
-        self._header = Header(tuple(groups), past.start.command_line)
-        self._models: dict[Run, Offer | str] = dict(known)
+        chain = source.chain
+        self._header = Header(
+            tuple(groups),
+            past.start.command_line,
+            Contigs(chain.aligner.contigs if chain.aligner else {}),
+            chain.barcodes,
+            source.modifiers,
+            chain.steps.finds_barcodes or source.is_of_calls,
+            source.is_of_calls,
+        )
         self._new_groups: list[Group] = []
         self._recorded = past.states[-1] if past.states else OutputState()
         self._refusals: set[str] = set()
         self._recent = Totals()
         self._expected_reads: int | None = 0
         #: For each read being called, its file; and among those, where each file ends.
-        self._sources: deque[str | _End] = deque()
+        self._origins: deque[str | _End] = deque()
 
-    def run(self, rounds: Iterable[Round], options: OutputOptions) -> Totals:
+    def run(self, rounds: Iterable[Round], chosen: Plan) -> Totals:
         faults: list[str] = []
-        with open_output(options, self._header, self._past.states, self._record) as output:
+        with open_output(chosen.options, self._header, self._past.states, self._record) as output:
             if self._past.states and not output.untouched:
                 log.info("resuming after %s reads", f"{self._ledger.totals().reads:,}")
             try:
                 for each in rounds:
                     self._run_round(each, output)
                     faults += each.faults
-                if self._reviser and self._leftovers:
-                    self._write_leftovers(self._reviser, output)
+                    if not self._room():
+                        break
+                if self._source.reviser and self._leftovers:
+                    self._write_leftovers(self._source.reviser, output)
             except (KeyboardInterrupt, SystemExit, ServerError):
                 for line in self._ledger.totals().lines():
                     log.info("so far: %s", line.strip())
                 raise
             if output.untouched:
-                log.info("%s is finished already, and there is nothing new", options.path)
-        return Totals.sum([self._ledger.totals(), Totals(bad_files=faults)])
+                log.info("%s is finished already, and there is nothing new", chosen.calls.name)
+        totals = Totals.sum([self._ledger.totals(), Totals(bad_files=faults)])
+        if self._room() and (missing := self._selector.missing(self._ledger.was_met)):
+            log.warning("the input lacks %d of --read-ids, such as %r", len(missing), missing[0])
+        if chosen.report:
+            self._write_report(chosen, chosen.report.final, totals)
+        return totals
+
+    def _write_report(self, chosen: Plan, page: Path, totals: Totals) -> None:
+        """Every time, since a stop may have come between finishing the output and this."""
+        from porecall.report import write_report
+
+        rows = Path(chosen.tables[ROWS].name)
+        write_report(rows, page, page.stem, self._past.start.command_line, totals.bad_files)
+        if not self._past.journal:
+            rows.unlink()
+
+    def _room(self) -> float:
+        """How many more reads --max-reads allows."""
+        if not self._selector.max_reads:
+            return math.inf
+        totals = self._ledger.totals()
+        return max(self._selector.max_reads - totals.reads + totals.filtered[DUPLICATE], 0)
 
     def _run_round(self, this: Round, output: Output) -> None:
         if this.is_retry:
             self._ledger.allow_retries()
-        skips, runs = self._survey(this.files)
-        present = (Path(os.path.realpath(path)) for path in [*this.files, *self._leftovers])
+        real = {path: Path(os.path.realpath(path)) for path in this.files}
+        skips, runs = self._survey(real)
+        present = [*real.values(), *self._leftovers]
         for message in self._ledger.settle_absent(present) if this.is_everything else this.faults:
             log.error("%s", message)
         output.add_groups(self._choose(runs, must_fit=this.is_everything))
-        if skips and self._reviser:
-            self._reviser.load_calls()
+        if skips and self._source.reviser:
+            self._source.reviser.load_calls()
         if skips and not output.untouched:
             output.open()
             output.commit()
-        committed_s = time.monotonic()
-        changed = "its file changed while it was being called"
-        try:
-            for outcome in self._call(self._reads(skips), lambda r: self._models.get(r, changed)):
-                self._deliver(outcome, output)
-                if time.monotonic() - committed_s >= _COMMIT_S or output.is_crowded:
-                    output.commit()
-                    committed_s = time.monotonic()
-        except ServerError:
-            output.commit()
-            raise
+        self._deliver_all(self._source.call(self._reads(skips, real)), output)
         if not this.is_everything:
             output.commit(finish_parts=True)
 
     def _write_leftovers(self, reviser: Reviser, output: Output) -> None:
-        if self._ledger.begin(_LEFTOVERS) is None:
-            return
-        committed_s = time.monotonic()
-        for outcome in reviser.leftovers(self._ledger.is_settled):
-            self._sources.append(str(_LEFTOVERS))
-            self._deliver(outcome, output)
-            if time.monotonic() - committed_s >= _COMMIT_S:
-                output.commit()
-                committed_s = time.monotonic()
-        self._ledger.end(str(_LEFTOVERS), reviser.fault)
+        def wanted() -> Iterator[Outcome]:
+            for outcome in reviser.leftovers(self._ledger.is_settled):
+                if not self._selector.keep or self._selector.keep(outcome.read.read_id):
+                    self._origins.append(str(_LEFTOVERS))
+                    yield outcome
 
-    def _group(self, run: Run, offer: Offer, reviser: str = "") -> tuple[Group, ModelCard]:
-        """What the journal keeps of a run's models, and the card that its calls will bear."""
-        group = Group(run, offer.card.name, offer.fingerprint)
-        if not self._reviser:
-            return group, offer.card
-        models = self._reviser.models(offer, reviser)
-        name, fingerprint = models.reviser.card.name, models.reviser.fingerprint
-        return replace(group, reviser=name, reviser_fingerprint=fingerprint), models.card
+        if self._ledger.begin(_LEFTOVERS) is not None:
+            self._deliver_all(self._source.chain.finish(wanted()), output)
+            self._ledger.end(str(_LEFTOVERS), reviser.fault)
 
-    def _survey(self, files: Iterable[Path]) -> tuple[dict[Path, int], dict[Run, None]]:
+    def _survey(self, real: dict[Path, Path]) -> tuple[dict[Path, int], dict[Run, None]]:
         """Find the files with work left, how many reads to skip in each, and their runs."""
         skips: dict[Path, int] = {}
         runs: dict[Run, None] = {}
-        real = {path: Path(os.path.realpath(path)) for path in files}
+        selector, paths = self._selector, list(real)
         # Second tries come last, so that they cannot take up all the time between frequent stops.
-        for path in sorted(real, key=lambda path: self._ledger.is_retry(real[path])):
+        # Under --max-reads, other reads would then take their places.
+        if not selector.max_reads:
+            paths.sort(key=lambda path: self._ledger.is_retry(real[path]))
+        for path in paths:
             if (skip := self._ledger.begin(real[path])) is None:
                 continue
             try:
-                found = survey(path)
+                found = self._source.survey(path)
             except BadFileError as error:
                 log.error("%s", error)
                 self._ledger.end(str(real[path]), str(error))
@@ -170,62 +201,79 @@ class FileJob:
             if self._expected_reads is None or found.reads is None:
                 self._expected_reads = None
             else:
-                self._expected_reads += found.reads - skip
+                self._expected_reads += max(selector.share_of(found.reads) - skip, 0)
+        if self._expected_reads is not None:
+            self._expected_reads = selector.at_most(self._expected_reads)
         return skips, runs
 
     def _choose(self, runs: Iterable[Run], must_fit: bool) -> list[tuple[Run, ModelCard]]:
         """Give the new read groups."""
         groups, refusals = [], {}
         for run in runs:
-            if isinstance(self._models.get(run), Offer):
+            if run in self._known_runs:
                 continue
             try:
-                self._models[run] = offer = self._choice.for_run(run)
-                group, card = self._group(run, offer)
+                group, card = self._source.group(run)
             except NoModel as error:
-                self._models[run], refusals[str(error)] = str(error), error
+                refusals[str(error)] = error
             else:
                 groups.append((run, card))
+                self._known_runs.add(run)
                 self._new_groups.append(group)
         for refusal in refusals.values():
-            if must_fit and not any(isinstance(model, Offer) for model in self._models.values()):
+            if must_fit and not self._known_runs:
                 raise refusal
             if str(refusal) not in self._refusals:
                 self._refusals.add(str(refusal))
                 log.warning("some reads will fail: %s", refusal)
         return groups
 
-    def _reads(self, skips: dict[Path, int]) -> Iterator[Read]:
+    def _reads(self, skips: dict[Path, int], real: dict[Path, Path]) -> Iterator[Read]:
+        room = self._room()
         for path, skip in skips.items():
-            name, fault = os.path.realpath(path), ""
+            name, fault = str(real[path]), ""
             try:
-                for read in read_file(path, skip):
-                    self._sources.append(name)
-                    # A fault keeps it from being called. The ledger says what becomes of it.
+                for read in self._source.read(path, skip, self._selector.keep):
                     is_settled = self._ledger.is_settled(read.read_id)
+                    if (room := room - (not is_settled)) < 0:
+                        return
+                    self._origins.append(name)
+                    # A fault keeps it from being called. The ledger says what becomes of it.
                     yield replace(read, fault=DUPLICATE) if is_settled else read
             except BadFileError as error:
                 log.error("%s", fault := str(error))
-            self._sources.append(_End(name, fault))
+            self._origins.append(_End(name, fault))
             self._end_files()
 
     def _end_files(self) -> None:
-        while self._sources and isinstance(end := self._sources[0], _End):
-            self._sources.popleft()
+        while self._origins and isinstance(end := self._origins[0], _End):
+            self._origins.popleft()
             self._ledger.end(end.path, end.fault)
 
+    def _deliver_all(self, outcomes: Iterable[Outcome], output: Output) -> None:
+        committed_s = time.monotonic()
+        try:
+            for outcome in outcomes:
+                self._deliver(outcome, output)
+                if time.monotonic() - committed_s >= _COMMIT_S * output.slack or output.is_crowded:
+                    output.commit()
+                    committed_s = time.monotonic()
+        except ServerError:
+            output.commit()
+            raise
+
     def _deliver(self, outcome: Outcome, output: Output) -> None:
-        news = self._ledger.enter(str(self._sources.popleft()), outcome)
+        news = self._ledger.enter(str(self._origins.popleft()), outcome)
         self._end_files()
         self._recent.add(news or outcome)
         if news:
+            read = news.read
             if output.untouched:
-                log.warning(
-                    "adding reads to output that was finished, from %s", news.read.file_name
-                )
+                log.warning("adding reads to output that was finished, from %s", read.file_name)
+            if read.existing and read.run not in self._known_runs:
+                output.add_groups(self._choose([read.run], must_fit=False))
             output.write(news)
             if news.has_failed and self._recent.failed.total() <= _MAX_LOGGED_READS:
-                read = news.read
                 log.warning(
                     "read %r in %s: %s", read.read_id, read.file_name, news.records[0].reason
                 )

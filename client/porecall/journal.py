@@ -7,7 +7,7 @@ import re
 import struct
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,6 +43,17 @@ class Group:
     fingerprint: str
     reviser: str = ""
     reviser_fingerprint: str = ""
+    #: The fingerprints of the modified-base models, by name.
+    modifiers: dict[str, str] = field(default_factory=dict)
+
+
+def fingerprints(groups: Iterable[Group]) -> dict[str, str]:
+    """Those of all their models, by name."""
+    used: dict[str, str] = {}
+    for group in groups:
+        used |= {group.model: group.fingerprint, group.reviser: group.reviser_fingerprint}
+        used |= group.modifiers
+    return {name: fingerprint for name, fingerprint in used.items() if name}
 
 
 @dataclass(frozen=True)

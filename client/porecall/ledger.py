@@ -101,6 +101,9 @@ class Ledger:
     def is_settled(self, read_id: str) -> bool:
         return digest(read_id) in self._settled
 
+    def was_met(self, read_id: str) -> bool:
+        return self.is_settled(read_id) or digest(read_id) in self._failed
+
     def enter(self, path: str, outcome: Outcome) -> Outcome | None:
         """Count a file's next outcome, and give what should be written for it, if anything."""
         state, key = self._files[path], digest(outcome.read.read_id)

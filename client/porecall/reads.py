@@ -4,11 +4,14 @@ import enum
 import math
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from porecall import rna
 from porecall.card import ModelCard
+from porecall.sam_tags import Tags
 
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _PA_PER_LEVEL = 0.125
@@ -33,6 +36,9 @@ class Run:
     acquisition_start: datetime = EPOCH
     #: The flow cell's place on the sequencer, such as X1.
     position: str = ""
+    #: For existing calls: the model that their file names, and its SAM header's lines for them.
+    called_by: str = ""
+    sam_header: str = ""
 
 
 #: Stands for the run of an existing call whose read is not in the input.
@@ -60,6 +66,8 @@ class Read:
     file_name: str = ""
     #: Why this read could not be loaded from its file. Its signal is then empty.
     fault: str = ""
+    #: Set where the input holds a call and no signal.
+    existing: "Existing | None" = None
 
     @classmethod
     def from_picoamps(cls, read_id: str, current_pa: ArrayLike, run: Run) -> "Read":
@@ -130,14 +138,19 @@ class Call:
             modifications=tuple(each.slice(start, end) for each in self.modifications),
         )
 
-    @property
+    @cached_property
     def mean_quality(self) -> float:
-        """The Phred value of the mean error rate, leaving out the poor start of a long call."""
-        skip = self.model.quality.mean_skips_bases
-        qualities = self.qualities[skip:] if len(self.qualities) > skip else self.qualities
+        """The Phred value of the mean error rate, without DNA's poor start or RNA's tail."""
+        qualities, skip = self.qualities, self.model.quality.mean_skips_bases
+        if self.model.is_rna:
+            qualities = qualities[: rna.bases_before_tail(self.bases)]
+        elif len(qualities) > skip:
+            qualities = qualities[skip:]
         if not len(qualities):
             return 0.0
-        return min(max(-10 * math.log10(_ERROR_RATES[qualities].mean()), 1.0), 50.0)
+        return min(
+            max(-10 * math.log10(_ERROR_RATES.take(qualities).sum() / len(qualities)), 1.0), 50.0
+        )
 
     @property
     def moves(self) -> NDArray[np.uint8]:
@@ -171,6 +184,45 @@ UNCLASSIFIED = Barcode("unclassified")
 
 
 @dataclass(frozen=True, eq=False)
+class Existing:
+    """A call as a BAM, SAM or FASTQ file has it."""
+
+    call: Call
+    barcode: Barcode | None
+    #: Those that stay true whatever is done to the call.
+    tags: Tags
+    #: What followed the name in a FASTQ file, unless that was tags.
+    comment: str | None
+    has_tags_in_fastq: bool
+    #: Counted from the start of the acquisition, or from 1970 if the file does not give that.
+    start_s: float
+    #: Infinite where the file does not tell, so that every duration is 0.
+    sample_rate_hz: float
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """bases[first_base:end_base] of a call, or their reverse complement, on contig[start:end]."""
+
+    contig: str
+    start: int
+    end: int
+    first_base: int
+    end_base: int
+    is_reverse: bool
+    #: Whether a better alignment covers the same bases.
+    is_secondary: bool
+    mapping_quality: int
+    #: As BAM holds it, without clips.
+    cigar: NDArray[np.uint32]
+    #: SAM's NM and MD.
+    edits: int
+    mismatch_string: str
+    #: Matching bases over the alignment's columns.
+    identity: float
+
+
+@dataclass(frozen=True, eq=False)
 class Record:
     """One result of a read. A written record always has a call. Any other has a reason, and so
     has a call that could not be revised."""
@@ -183,6 +235,12 @@ class Record:
     offset_samples: int = 0
     #: None unless barcodes were looked for.
     barcode: Barcode | None = None
+    #: The primary one comes first.
+    alignments: tuple[Alignment, ...] = ()
+
+
+#: The reason of a filtered record that an output folder still takes, as a failing call.
+LOW_QUALITY = "mean quality below --min-qscore"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,13 @@
 """Decides whether a job starts afresh or goes on from its journal, and from which commit."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from porecall.connection import Catalogue
 from porecall.errors import UsageError
-from porecall.journal import Commit, Group, Journal, Start
+from porecall.journal import Commit, Group, Journal, Start, fingerprints
 from porecall.ledger import Ledger
 from porecall.writers.destinations import File, refusing
 from porecall.writers.options import Plan
@@ -21,6 +21,12 @@ from porecall.writers.recovery import (
 
 log = logging.getLogger(__name__)
 
+#: A journal without these settings is from before reads were trimmed and split by default.
+_BEFORE_STEPS = "--no-trim", "--disable-read-splitting"
+
+#: Is told the fingerprints that are wanted, by name.
+AskServer = Callable[[Mapping[str, str]], Catalogue]
+
 
 @dataclass
 class Past:
@@ -33,9 +39,14 @@ class Past:
     groups: list[Group] = field(default_factory=list)
     ledger: Ledger = field(default_factory=Ledger)
 
+    @property
+    def predates_steps(self) -> bool:
+        """Such a job goes on without them, so that its output is all of one kind."""
+        return _BEFORE_STEPS[0] not in self.start.settings
+
 
 @contextmanager
-def open_job(chosen: Plan, start: Start, catalogue: Callable[[], Catalogue]) -> Iterator[Past]:
+def open_job(chosen: Plan, start: Start, catalogue: AskServer | None) -> Iterator[Past]:
     """Lock the output, and refuse if it is neither new nor this job's own."""
     name = chosen.calls.name
     if chosen.journal_path is None:
@@ -69,7 +80,7 @@ def _recall(journal: Journal, commits: list[Commit]) -> Past:
 
 
 def _usable_commits(
-    journal: Journal, chosen: Plan, start: Start, catalogue: Callable[[], Catalogue]
+    journal: Journal, chosen: Plan, start: Start, catalogue: AskServer | None
 ) -> int:
     commits, name, force = journal.commits, chosen.calls.name, chosen.options.force
     if journal.newer_version and not force:
@@ -83,14 +94,14 @@ def _usable_commits(
         return 0
     states = [commit.output for commit in commits]
     if not (obstacle := _changed_setting(journal.start, start)):
-        is_resumable = not chosen.summary or isinstance(chosen.summary, File)
+        is_resumable = all(isinstance(table, File) for table in chosen.tables.values())
         if not is_resumable or (force and is_complete(chosen, states[-1])):
             return 0
         kept = len(states)
         while kept and not is_whole(chosen, states[kept - 1]):
             kept -= 1
         obstacle = (
-            _changed_model(commits[:kept], catalogue()) if kept else why_not_whole(chosen, states)
+            _changed_model(commits[:kept], catalogue) if kept else why_not_whole(chosen, states)
         )
         if not obstacle:
             if kept < len(states):
@@ -112,6 +123,8 @@ def _changed_setting(before: Start, now: Start) -> str:
         return "given" if value is True else str(value) if value else "not given"
 
     for option in {**before.settings, **now.settings}:
+        if option in _BEFORE_STEPS and option not in before.settings:
+            continue
         was, value = before.settings.get(option) or None, now.settings.get(option) or None
         if isinstance(was, list) and isinstance(value, list):
             if gone := sorted(set(was) - set(value)):
@@ -123,13 +136,13 @@ def _changed_setting(before: Start, now: Start) -> str:
     return ""
 
 
-def _changed_model(commits: list[Commit], catalogue: Catalogue) -> str:
-    offered = {offer.card.name: offer.fingerprint for offer in catalogue.offers}
-    for group in (group for commit in commits for group in commit.groups):
-        used = (group.model, group.fingerprint), (group.reviser, group.reviser_fingerprint)
-        for name, fingerprint in used:
-            if name and name not in offered:
-                return f"its model, {name}, is no longer there"
-            if name and offered[name] != fingerprint:
-                return f"its model, {name}, has another fingerprint now"
+def _changed_model(commits: list[Commit], catalogue: AskServer | None) -> str:
+    used = fingerprints(group for commit in commits for group in commit.groups)
+    offers = catalogue(used).offers if catalogue else ()
+    offered = {offer.card.name: offer.fingerprint for offer in offers}
+    for name, fingerprint in used.items():
+        if name not in offered:
+            return f"its model, {name}, is no longer there"
+        if offered[name] != fingerprint:
+            return f"its model, {name}, has another fingerprint now"
     return ""

@@ -8,7 +8,7 @@ from porecall.reads import NO_RUN, Outcome, State
 
 #: Reasons past this many are counted together, so that the totals stay small.
 _MAX_REASONS = 50
-_STATES = "unchanged", "filtered", "failed"
+_STATES = "unchanged", "incomplete", "filtered", "failed"
 
 
 @dataclass
@@ -25,21 +25,37 @@ class Totals:
     unchanged: Counter[str] = field(default_factory=Counter)
     #: One message for each file that could not be read to its end.
     bad_files: list[str] = field(default_factory=list)
+    #: How many of the written calls lack the modified bases that were asked for, by reason.
+    incomplete: Counter[str] = field(default_factory=Counter)
+    #: Reads that became several records, and how many they became.
+    split: int = 0
+    parts: int = 0
+    #: Of the written records: how many are aligned, and how many have each barcode or alias.
+    mapped: int = 0
+    barcodes: Counter[str] = field(default_factory=Counter)
 
     @property
     def ok(self) -> bool:
         """Whether no read and no file failed."""
-        return not (self.failed or self.bad_files)
+        return not (self.failed or self.bad_files or self.incomplete)
 
     def add(self, outcome: Outcome) -> None:
         self.reads += outcome.read.run is not NO_RUN
         self.samples += 0 if outcome.has_failed else outcome.read.signal.size
+        if len(outcome.records) > 1:
+            self.split += 1
+            self.parts += len(outcome.records)
         for record in outcome.records:
             if record.state is State.WRITTEN and record.call:
                 self.written += 1
                 self.bases += len(record.call.bases)
+                self.mapped += bool(record.alignments)
+                if record.barcode:
+                    self.barcodes[record.barcode.alias or record.barcode.name] += 1
                 if record.call.revised is False:
                     _count(self.unchanged, record.reason)
+                elif record.reason:
+                    _count(self.incomplete, record.reason)
             else:
                 _count(
                     self.filtered if record.state is State.FILTERED else self.failed, record.reason
@@ -57,6 +73,10 @@ class Totals:
             whole.samples += part.samples
             whole.written += part.written
             whole.bases += part.bases
+            whole.split += part.split
+            whole.parts += part.parts
+            whole.mapped += part.mapped
+            whole.barcodes.update(part.barcodes)
             whole.bad_files += part.bad_files
             for state in _STATES:
                 for reason, count in getattr(part, state).items():
@@ -68,6 +88,13 @@ class Totals:
             f"{self.reads:,} read{'' if self.reads == 1 else 's'}: "
             f"{self.written:,} written ({self.bases:,} bases), "
             f"{self.filtered.total():,} filtered, {self.failed.total():,} failed"
+        ]
+        if self.split:
+            lines.append(f"  {self.split:,} split into {self.parts:,} records")
+        if self.mapped:
+            lines.append(f"  {self.mapped:,} mapped")
+        lines += [
+            f"  {count:,} {ascii(name)[1:-1]}" for name, count in sorted(self.barcodes.items())
         ]
         for state in _STATES:
             reasons = getattr(self, state)

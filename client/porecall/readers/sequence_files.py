@@ -4,9 +4,10 @@ import gzip
 import io
 import re
 import string
+import warnings
 import zlib
-from array import array
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -15,7 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall import sam_tags
 from porecall.errors import UsageError
+from porecall.sam_tags import Letter, Tags
 
 _BASES = b"ACGT"
 _AMBIGUOUS = b"NRYSWKMBDHV"
@@ -27,8 +30,7 @@ _QUALITY_LETTERS = bytes(range(33, 127))
 _PHRED = bytes.maketrans(_QUALITY_LETTERS, bytes(range(len(_QUALITY_LETTERS))))
 _SAM_HEADER = re.compile(rb"@(HD|SQ|RG|PG|CO)\t")
 _SAM_FIELDS = 11
-_MOVES_TAG = re.compile(rb"\tmv:B:[cCsS],(\d{1,4})((?:,[01])*)")
-_TRIM_TAG = re.compile(rb"\tts:i:(\d{1,12})")
+_UNMAPPED_FLAG = 0x4
 _REVERSE_FLAG = 0x10
 _SECONDARY_OR_SUPPLEMENTARY_FLAGS = 0x900
 
@@ -42,6 +44,12 @@ class Entry:
     qualities: bytes | None = None
     #: The sample where each base starts, where the file has moves that fit the bases.
     starts: NDArray[np.int64] | None = field(default=None, compare=False)
+    tags: Tags = field(default_factory=dict, compare=False)
+    #: What follows the name in FASTQ, and the header of SAM or BAM.
+    comment: str = field(default="", compare=False)
+    header: str = field(default="", compare=False)
+    is_fastq: bool = field(default=False, compare=False)
+    is_aligned: bool = field(default=False, compare=False)
 
 
 def starts_of(moves: Any, stride: int, first_sample: int, bases: int) -> NDArray[np.int64] | None:
@@ -133,31 +141,43 @@ def _read_fastq(lines: Iterator[bytes]) -> Iterator[Entry]:
             bases += line
         while len(qualities) < len(bases) and (line := next(lines, b"")):
             qualities += line
-        yield _with_moves(_entry(title[1:], bytes(bases), bytes(qualities)), title)
+        entry = _entry(title[1:], bytes(bases), bytes(qualities))
+        comment = _text(b"".join(title.split(maxsplit=1)[1:]))
+        yield _with_tags(entry, sam_tags.parse(comment.split("\t")), comment=comment, is_fastq=True)
 
 
 def _read_sam(lines: Iterator[bytes]) -> Iterator[Entry]:
+    header_lines: list[bytes] = []
+    header = ""
     for line in lines:
         if line.startswith(b"@"):
+            header_lines.append(line)
             continue
+        if header_lines:
+            header, header_lines = _text(b"\n".join(header_lines)), []
         fields = line.split(b"\t", _SAM_FIELDS)
         if len(fields) < _SAM_FIELDS or not fields[1].isdigit():
             raise ValueError(f"the SAM record of {_name(line)[:40]!r} is cut short or damaged")
         if not int(fields[1]) & _SECONDARY_OR_SUPPLEMENTARY_FLAGS:
             bases = b"" if fields[9] == b"*" else fields[9]
             entry = _entry(fields[0], bases, None if fields[10] == b"*" else fields[10])
-            yield _with_moves(_as_sequenced(entry, int(fields[1])), line)
+            tags = sam_tags.parse(_text(b"".join(fields[_SAM_FIELDS:])).split("\t"))
+            yield _as_sequenced(entry, int(fields[1]), tags, header)
 
 
 def _read_bam(path: Path) -> Iterator[Entry]:
     try:
         import pysam
     except ImportError as error:
-        raise UsageError("reading BAM needs pysam: pip install 'porecall[align]'") from error
+        raise UsageError("reading BAM needs pysam, which Windows lacks; give SAM") from error
     if not path.is_file():
         raise ValueError("BAM cannot be read from a pipe; give the file, or pipe SAM")
     pysam.set_verbosity(0)
-    with pysam.AlignmentFile(str(path), check_sq=False) as file:
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always")
+        file = pysam.AlignmentFile(str(path), check_sq=False, ignore_truncation=True)
+    try:
+        header = str(file.header)
         for record in file:
             if not record.flag & _SECONDARY_OR_SUPPLEMENTARY_FLAGS:
                 qualities = record.query_qualities
@@ -166,27 +186,37 @@ def _read_bam(path: Path) -> Iterator[Entry]:
                     record.query_sequence or "",
                     None if qualities is None else bytes(qualities),
                 )
-                tags: dict[str, Any] = dict(record.get_tags())
-                moves, first, starts = tags.get("mv"), tags.get("ts", 0), None
-                if isinstance(moves, array) and moves and isinstance(first, int):
-                    starts = starts_of(moves[1:], int(moves[0]), first, len(entry.bases))
-                yield replace(_as_sequenced(entry, record.flag), starts=starts)
+                found: list[Any] = record.get_tags(with_value_type=True)
+                tags = {
+                    name: np.asarray(v) if kind == "B" else Letter(v) if kind == "A" else v
+                    for name, v, kind in found
+                }
+                yield _as_sequenced(entry, record.flag, tags, header)
+    finally:
+        with suppress(OSError):  # It repeats any error that reading has raised.
+            file.close()
+    if any("EOF" in str(note.message) for note in notes):
+        raise ValueError("the file is truncated: it lacks the end marker")
 
 
-def _with_moves(entry: Entry, line: bytes) -> Entry:
+def _with_tags(entry: Entry, tags: Tags, **changes: Any) -> Entry:
     """Moves run along the signal, whichever strand a record holds."""
-    if not (found := _MOVES_TAG.search(line)):
-        return entry
-    trimmed, moves = _TRIM_TAG.search(line), np.frombuffer(found[2][1::2], np.uint8) & 1
-    first = int(trimmed[1]) if trimmed else 0
-    return replace(entry, starts=starts_of(moves, int(found[1]), first, len(entry.bases)))
+    moves, first, starts = tags.get("mv"), tags.get("ts", 0), None
+    if isinstance(moves, np.ndarray) and moves.dtype.kind != "f" and len(moves):
+        first = first if isinstance(first, int) else 0
+        starts = starts_of(moves[1:], int(moves[0]), first, len(entry.bases))
+    return replace(entry, starts=starts, tags=tags, **changes)
 
 
-def _as_sequenced(entry: Entry, flag: int) -> Entry:
-    if not flag & _REVERSE_FLAG:
-        return entry
-    qualities = entry.qualities and entry.qualities[::-1]
-    return Entry(entry.name, reverse_complement(entry.bases), qualities)
+def _as_sequenced(entry: Entry, flag: int, tags: Tags, header: str) -> Entry:
+    if flag & _REVERSE_FLAG:
+        qualities = entry.qualities and entry.qualities[::-1]
+        entry = Entry(entry.name, reverse_complement(entry.bases), qualities)
+    return _with_tags(entry, tags, header=header, is_aligned=not flag & _UNMAPPED_FLAG)
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape").replace("\0", "")
 
 
 def _name(title: bytes) -> str:

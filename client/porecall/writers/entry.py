@@ -1,17 +1,18 @@
 """One record as every format sees it: its name, its place in time and signal, and its tags."""
 
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from porecall.reads import Call, Read, Record
+from porecall import modification_tags
+from porecall.reads import UNCLASSIFIED, Call, Read, Record
+from porecall.sam_tags import Tags
 from porecall.writers import escaping
-from porecall.writers.header import ReadGroup, timestamp
+from porecall.writers.header import barcode_label, timestamp
 
-#: A tag's name and type as SAM spells them, such as "qs:f:", and its value.
-Tag = tuple[str, Any]
 _MAX_INT = 2**31 - 1
+_MAX_INT8 = 127
 #: Sequencing lasts days. A later start comes from a damaged file, and may not fit in a date.
 _MAX_START_S = 10 * 365 * 86400
 _MAX_PHRED = 93
@@ -23,59 +24,80 @@ class Entry:
         self.read, self.record = read, record
         call = record.call
         self.parent = self.name = escaping.name(read.read_id)
-        #: Where the record's signal starts in the read's. It is above 0 only for part of a read.
-        self.offset = 0
         self.is_part = record.read_id != read.read_id
         if self.is_part:
             self.name = escaping.name(record.read_id)
-            self.offset = call.first_sample if call else 0
+        #: Where the record's signal starts in the read's.
+        self.offset = record.offset_samples
         #: The bases come from these samples, counted from `offset`.
         self.first_sample = call.first_sample - self.offset if call else 0
-        self.end_sample = call.end_sample - self.offset if call else len(read.signal)
+        self.end_sample = (call.end_sample if call else len(read.signal)) - self.offset
         self.mean_quality = call.mean_quality if call else 0.0
-        rate = read.run.sample_rate_hz
-        #: Counted from the start of the acquisition.
-        self.start_s = _clamp(read.start_sample + self.offset, _MAX_START_S * rate) / rate
-        self.duration_s = self.end_sample / rate
+        #: `start_s` counts from the start of the acquisition.
+        if read.existing:
+            self.rate_hz, self.start_s = read.existing.sample_rate_hz, read.existing.start_s
+        else:
+            self.rate_hz = rate = read.run.sample_rate_hz
+            self.start_s = _clamp(read.start_sample + self.offset, _MAX_START_S * rate) / rate
+        self.duration_s = self.end_sample / self.rate_hz
 
     def start_time(self) -> str:
         return timestamp(self.read.run.acquisition_start + timedelta(seconds=self.start_s))
 
-    def tags(self, call: Call, group: ReadGroup, with_moves: bool) -> list[Tag]:
-        """Dorado's tags, in its order."""
-        read = self.read
-        tags: list[Tag] = [
-            ("qs:f:", self.mean_quality),
-            ("du:f:", self.duration_s),
-            ("ns:i:", self.end_sample),
-            ("ts:i:", self.first_sample),
-            ("mx:i:", _clamp(read.mux)),
-            ("ch:i:", _clamp(read.channel)),
-            ("st:Z:", self.start_time()),
-            ("rn:i:", -1 if self.is_part else _clamp(read.number)),
-            ("fn:Z:", escaping.value(read.file_name)),
-            ("sm:f:", call.shift_pa),
-            ("sd:f:", call.scale_pa),
-            ("sv:Z:", call.model.scaling.__struct_config__.tag),
-            ("dx:i:", 0),
-            ("RG:Z:", group.id),
-        ]
+    def tags(self, call: Call, group_id: str, with_moves: bool) -> Tags:
+        """Dorado's tags, or those that an existing call came with."""
+        read, barcode = self.read, self.record.barcode
+        if read.existing:
+            tags = read.existing.tags | {"qs": self.mean_quality}
+        else:
+            tags = {
+                "qs": self.mean_quality,
+                "mx": _clamp(read.mux),
+                "ch": _clamp(read.channel),
+                "st": self.start_time(),
+                "rn": -1 if self.is_part else _clamp(read.number),
+                "fn": escaping.value(read.file_name),
+                "sm": float(call.shift_pa),
+                "sd": float(call.scale_pa),
+                "sv": call.model.scaling.__struct_config__.tag,
+                "dx": 0,
+                "me": _clamp(read.minknow_events),
+            }
+            if read.pore_type:
+                tags["po"] = escaping.value(read.pore_type)
+            if read.end_reason:
+                tags["er"] = escaping.value(read.end_reason)
+        if group_id:
+            tags["RG"] = group_id
         if self.is_part:
-            tags += [("pi:Z:", self.parent), ("sp:i:", self.offset)]
+            tags["pi"], tags["sp"] = self.parent, self.offset
         if call.revised is not None:
-            tags.append(("rv:i:", int(call.revised)))
-        if with_moves and len(call.starts) == len(call.bases):
-            tags.append(("mv:B:", (call.model.stride, call.moves)))
-        if read.pore_type:
-            tags.append(("po:Z:", escaping.value(read.pore_type)))
-        if read.end_reason:
-            tags.append(("er:Z:", escaping.value(read.end_reason)))
-        tags.append(("me:i:", _clamp(read.minknow_events)))
+            tags["rv"] = int(call.revised)
+        if barcode is UNCLASSIFIED:
+            tags.pop("BC", None)
+        elif barcode:
+            tags["BC"] = barcode_label(barcode)
+        return tags | self.tags_of_bases(call, with_moves)
+
+    def tags_of_bases(self, call: Call, with_moves: bool) -> Tags:
+        """Those that change when a call is cut."""
+        tags: Tags = {}
+        has_starts = len(call.starts) == len(call.bases)
+        if has_starts or not self.read.existing:
+            tags["ts"], tags["ns"] = call.first_sample - self.offset, call.end_sample - self.offset
+            if duration_s := tags["ns"] / self.rate_hz:
+                tags["du"] = duration_s
+        if has_starts and (with_moves or self.read.existing):
+            stride = call.model.stride
+            kind = "i1" if stride <= _MAX_INT8 else "<i2"
+            tags["mv"] = np.concatenate([[stride], call.moves], dtype=kind, casting="unsafe")
+        if call.modifications:
+            tags |= modification_tags.to_tags(call.bases, call.modifications)
         return tags
 
 
-def quality_letters(call: Call) -> str:
-    return call.qualities.astype(np.uint8, copy=False).tobytes().translate(_PHRED_LETTERS).decode()
+def quality_letters(qualities: NDArray[np.uint8]) -> str:
+    return qualities.astype(np.uint8, copy=False).tobytes().translate(_PHRED_LETTERS).decode()
 
 
 def _clamp(number: int, highest: int = _MAX_INT) -> int:

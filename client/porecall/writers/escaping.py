@@ -7,9 +7,10 @@ import functools
 import re
 
 _MAX_NAME_LENGTH = 254
-# The SAM specification's patterns for a Z tag or header value, and for QNAME.
+# The SAM specification's patterns for a Z tag or header value, for QNAME and for RNAME.
 _NOT_IN_VALUE = re.compile(r"[^ -~]")
 _NOT_IN_NAME = re.compile(r"[^!-?A-~]")
+_NOT_IN_CONTIG = re.compile(r"^[*=]|[^0-9A-Za-z!#$%&*+./:;=?@^_|~-]")
 _NOT_IN_WORD = re.compile(r"[^!-<>-~]")
 # A quote opens a quoted cell for most table readers, and a spreadsheet runs what starts with =+-@.
 _NOT_IN_CELL = re.compile(r'^[=+\-@]|["\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]')
@@ -30,6 +31,11 @@ def name(read_id: str) -> str:
 def value(text: str) -> str:
     """A SAM tag's or header field's value."""
     return _NOT_IN_VALUE.sub(_percent, text) or "unknown"
+
+
+@functools.lru_cache(256)
+def contig(text: str) -> str:
+    return _NOT_IN_CONTIG.sub(_percent, text) or "unknown"
 
 
 def word(text: str) -> str:

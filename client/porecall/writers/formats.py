@@ -1,22 +1,25 @@
 """Encodes a called record as BAM, SAM, FASTQ or FASTA, following the SAM specification 1.6."""
 
+import re
 import struct
 from abc import ABC, abstractmethod
 
 import numpy as np
 
+from porecall import sam_tags
 from porecall.reads import Call
-from porecall.writers.entry import Entry, Tag, quality_letters
+from porecall.writers import escaping
+from porecall.writers.entry import Entry, quality_letters
 from porecall.writers.header import ReadGroup, ReadGroups
+from porecall.writers.placing import SKIP, SOFT_CLIP, Line, lines, spell_cigar
 
-_UNMAPPED = 4
 #: The bin of a record that has no position.
 _NO_BIN = 4680
+_MAX_CIGAR_OPERATIONS = 0xFFFF
 _BAM_FIELDS = struct.Struct("<iiiBBHHHiiii")
-_BAM_NUMBERS = {"i": struct.Struct("<i").pack, "f": struct.Struct("<f").pack}
 # BAM packs two bases in a byte, so with a hexadecimal digit for each, fromhex() does the packing.
 _BASE_DIGITS = bytes(b"0123456789abcdef"["=ACMGRSVTWYHKDBN".find(chr(i))] for i in range(256))
-_MAX_INT8 = 127
+_BARCODE_WORDS = re.compile(r"(^|\s)barcode(_alias)?=\S*")
 
 
 class Format(ABC):
@@ -29,91 +32,109 @@ class Format(ABC):
         return b""
 
     def record(self, entry: Entry, call: Call) -> bytes:
-        return self._encode(entry, call, self._groups.of(entry.read.run, call.model))
+        group = self._groups.of(entry.read.run, call.model, entry.record.barcode)
+        return self._encode(entry, call, group)
 
     @abstractmethod
     def _encode(self, entry: Entry, call: Call, group: ReadGroup) -> bytes: ...
 
 
-class Bam(Format):
-    def header(self) -> bytes:
-        text = self._groups.sam_header().encode()
-        no_references = bytes(4)
-        return b"BAM\1" + struct.pack("<I", len(text)) + text + no_references
-
-    def _encode(self, entry: Entry, call: Call, group: ReadGroup) -> bytes:
-        length = len(call.bases)
-        name = entry.name.encode() + b"\0"
-        digits = call.bases.encode().translate(_BASE_DIGITS).decode() + "0" * (length % 2)
-        parts = [name, bytes.fromhex(digits), call.qualities.astype(np.uint8, copy=False).tobytes()]
-        for key, value in entry.tags(call, group, self._with_moves):
-            kind = key[3]
-            if kind == "Z":
-                parts.append(f"{key[:2]}Z{value}\0".encode())
-            elif kind == "B":
-                stride, moves = value
-                code, dtype = (b"c", "<i1") if stride <= _MAX_INT8 else (b"s", "<i2")
-                parts += key[:2].encode(), b"B", code, struct.pack("<I", 1 + len(moves))
-                parts += np.array(stride, dtype).tobytes(), moves.astype(dtype).tobytes()
-            else:
-                parts += (key[:2] + kind).encode(), _BAM_NUMBERS[kind](value)
-        body = b"".join(parts)
-        size = _BAM_FIELDS.size - 4 + len(body)
-        fields = size, -1, -1, len(name), 0, _NO_BIN, 0, _UNMAPPED, length, -1, -1, 0
-        return _BAM_FIELDS.pack(*fields) + body
-
-
 class Sam(Format):
     def header(self) -> bytes:
-        return self._groups.sam_header().encode()
+        return _bytes(self._groups.sam_header())
 
     def _encode(self, entry: Entry, call: Call, group: ReadGroup) -> bytes:
-        return (
-            f"{entry.name}\t{_UNMAPPED}\t*\t0\t0\t*\t*\t0\t0"
-            f"\t{call.bases or '*'}\t{quality_letters(call) or '*'}"
-            f"\t{_spell(entry.tags(call, group, self._with_moves))}\n"
-        ).encode()
+        found = lines(entry, call, group.id, self._with_moves)
+        return b"".join([self._line(entry.name, line) for line in found])
+
+    def _line(self, name: str, line: Line) -> bytes:
+        place = "*\t0\t0\t*"
+        if (one := line.alignment) and line.cigar is not None:
+            place = (
+                f"{escaping.contig(one.contig)}\t{one.start + 1}\t{one.mapping_quality}"
+                f"\t{spell_cigar(line.cigar)}"
+            )
+        return _bytes(
+            f"{name}\t{line.flag}\t{place}\t*\t0\t0\t{line.bases or '*'}"
+            f"\t{quality_letters(line.qualities) or '*'}\t{sam_tags.spell(line.tags)}\n"
+        )
+
+
+class Bam(Sam):
+    def header(self) -> bytes:
+        contigs = self._groups.contigs
+        parts = [b"BAM\1", _counted(super().header()), struct.pack("<I", len(contigs.lengths))]
+        for name, length in contigs.lengths.items():
+            parts += _counted(escaping.contig(name).encode() + b"\0"), struct.pack("<I", length)
+        return b"".join(parts)
+
+    def _line(self, name: str, line: Line) -> bytes:
+        length, tags, cigar = len(line.bases), line.tags, b""
+        contig, start, quality, bin_number = -1, -1, 0, _NO_BIN
+        if (one := line.alignment) and line.cigar is not None:
+            contig, start = self._groups.contigs.numbers[one.contig], one.start
+            quality, bin_number = one.mapping_quality, _bin(one.start, one.end)
+            cigar = line.cigar.astype("<u4").tobytes()
+            if len(line.cigar) > _MAX_CIGAR_OPERATIONS:  # The specification's way round that limit.
+                tags = tags | {"CG": line.cigar.astype("<u4")}
+                cigar = struct.pack("<II", length << 4 | SOFT_CLIP, one.end - start << 4 | SKIP)
+        digits = line.bases.encode().translate(_BASE_DIGITS).decode() + "0" * (length % 2)
+        qualities = line.qualities.astype(np.uint8, copy=False).tobytes()
+        parts = [name.encode(), b"\0", cigar, bytes.fromhex(digits), qualities]
+        body = b"".join(parts + sam_tags.pack(tags))
+        size = _BAM_FIELDS.size - 4 + len(body)
+        counts = len(name) + 1, quality, bin_number, len(cigar) // 4, line.flag, length
+        return _BAM_FIELDS.pack(size, contig, start, *counts, -1, -1, 0) + body
 
 
 class Fasta(Format):
     def _encode(self, entry: Entry, call: Call, group: ReadGroup) -> bytes:
-        return f">{self._title(entry, call, group)}\n{call.bases}\n".encode()
+        return _bytes(f">{self._title(entry, call, group)}\n{call.bases}\n")
 
     def _title(self, entry: Entry, call: Call, group: ReadGroup) -> str:
-        if self._with_tags:
+        existing, barcode = entry.read.existing, entry.record.barcode
+        if self._with_tags or call.modifications or (existing and existing.has_tags_in_fastq):
             # With no header to hold the read group, Dorado repeats these of its fields.
-            shared = [(f"{key}:Z:", group.fields[key]) for key in ("PU", "DT", "DS")]
-            return f"{entry.name}\t{_spell(entry.tags(call, group, self._with_moves) + shared)}"
-        return (
-            f"{entry.name} {group.words} read={-1 if entry.is_part else entry.read.number}"
-            f" ch={entry.read.channel} start_time={entry.start_time()}"
-            f" parent_read_id={entry.parent.replace('=', '%3D')}"
-            + ("" if call.revised is None else f" revised={int(call.revised)}")
-        )
+            shared = {key: group.fields[key] for key in ("PU", "DT", "DS") if key in group.fields}
+            tags = entry.tags(call, group.id, self._with_moves) | shared
+            return f"{entry.name}\t{sam_tags.spell(tags)}"
+        if existing and existing.comment is not None:
+            words = _BARCODE_WORDS.sub("", existing.comment)
+        else:
+            words = (
+                f"{group.words} read={-1 if entry.is_part else entry.read.number}"
+                f" ch={entry.read.channel} start_time={entry.start_time()}"
+                f" parent_read_id={entry.parent.replace('=', '%3D')}"
+                + ("" if call.revised is None else f" revised={int(call.revised)}")
+            )
+        if barcode:
+            name, alias = escaping.word(barcode.name), escaping.word(barcode.alias or barcode.name)
+            words += f" barcode={name} barcode_alias={alias}"
+        return f"{entry.name} {words.strip()}".rstrip()
 
 
 class Fastq(Fasta):
     def _encode(self, entry: Entry, call: Call, group: ReadGroup) -> bytes:
         title = self._title(entry, call, group)
-        return f"@{title}\n{call.bases}\n+\n{quality_letters(call)}\n".encode()
+        return _bytes(f"@{title}\n{call.bases}\n+\n{quality_letters(call.qualities)}\n")
 
 
-def _spell(tags: list[Tag]) -> str:
-    """Tags as SAM's text."""
-    words = []
-    for key, value in tags:
-        kind = key[3]
-        if kind == "f":
-            words.append(f"{key}{value:g}")
-        elif kind == "B":
-            stride, moves = value
-            # Each flag becomes two letters, a comma and its digit.
-            flags = (moves.astype("<u2") * 256 + int.from_bytes(b",0", "little")).astype("<u2")
-            code = "c" if stride <= _MAX_INT8 else "s"
-            words.append(f"{key}{code},{stride}{flags.tobytes().decode()}")
-        else:
-            words.append(f"{key}{value}")
-    return "\t".join(words)
+def _bytes(text: str) -> bytes:
+    """Text from existing calls goes out as it came in, even if it is not UTF-8."""
+    return text.encode(errors="surrogateescape")
+
+
+def _counted(data: bytes) -> bytes:
+    return struct.pack("<I", len(data)) + data
+
+
+def _bin(start: int, end: int) -> int:
+    """The smallest of the index's nested bins that holds the interval."""
+    for level in range(5, 0, -1):
+        shift = 29 - 3 * level
+        if start >> shift == (end - 1) >> shift:
+            return (int(8**level) // 7 + (start >> shift)) & 0xFFFF
+    return 0
 
 
 FORMATS: dict[str, type[Format]] = {"bam": Bam, "sam": Sam, "fastq": Fastq, "fasta": Fasta}

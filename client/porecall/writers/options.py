@@ -11,7 +11,7 @@ from porecall.writers import layout
 from porecall.writers.destinations import File, Folder, Stream, destination, refusing
 
 #: The keys of an output's single files. A folder's are their paths within it.
-CALLS, SUMMARY = "calls", "summary"
+CALLS, SUMMARY, ROWS = SINGLES = "calls", "summary", "rows"
 _EXTENSIONS = {
     ".bam": "bam",
     ".sam": "sam",
@@ -35,26 +35,30 @@ class OutputOptions:
     emit: Literal["sam", "fastq"] | None = None
     #: Put SAM tags in FASTQ and FASTA headers, in place of MinKNOW's key=value words.
     fastq_tags: bool = False
+    #: An HTML page, made at the end from a hidden summary beside it, whose key is `ROWS`.
+    report: str | Path | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
     options: OutputOptions
     calls: Stream
-    summary: Stream | None
+    #: The files of summary rows, by their keys.
+    tables: dict[str, Stream]
+    report: File | None
     format: str
     #: Whether neither the name nor an option gave the format.
     format_is_implied: bool
 
     def check(self) -> None:
         """Raise `UsageError` if a new output could not be written. This leaves nothing on disk."""
-        for found in filter(None, (self.calls, self.summary)):
+        for found in filter(None, (self.calls, self.report, *self.tables.values())):
             with refusing(found.name):
                 found.check()
 
     def destination(self, key: str) -> Stream:
-        if key == SUMMARY and self.summary:
-            return self.summary
+        if key in self.tables:
+            return self.tables[key]
         if key == CALLS and not isinstance(self.calls, Folder):
             return self.calls
         if isinstance(self.calls, Folder) and layout.split_part_name(key):
@@ -62,8 +66,18 @@ class Plan:
         raise UsageError(f"the journal of {self.calls.name} is of another output; remove it")
 
     def is_framed(self, key: str) -> bool:
-        is_bam = key != SUMMARY and self.format == "bam"
+        is_bam = key not in self.tables and self.format == "bam"
         return is_bam or _is_gzipped(self.destination(key).name)
+
+    def may_replace(self, path: Path) -> bool:
+        """Whether a file is named as one of this output's."""
+        real = Path(os.path.realpath(path))
+        if isinstance(self.calls, Folder) and real.is_relative_to(
+            top := os.path.realpath(self.calls.name)
+        ):
+            return layout.split_part_name(real.relative_to(top).as_posix()) is not None
+        files = self.calls, *self.tables.values()
+        return any(isinstance(file, File) and file.final == real for file in files)
 
     @property
     def journal_path(self) -> Path | None:
@@ -73,21 +87,31 @@ class Plan:
         return Path(self.calls.name, "porecall.journal") if isinstance(self.calls, Folder) else None
 
 
-def check_output(options: OutputOptions) -> None:
-    plan(options).check()
-
-
 def plan(options: OutputOptions) -> Plan:
     calls = _destination(str(options.path), options.force)
     chosen = _format(calls, options)
-    summary = None if options.summary is None else _destination(str(options.summary), options.force)
-    if isinstance(summary, Folder):
-        raise UsageError(f"{summary.name} is a folder; name a file in it for the summary")
-    if summary and calls.identities & summary.identities:
-        raise UsageError(f"the calls and the summary cannot both go to {summary.name}")
+    tables: dict[str, Stream] = {}
+    outputs, report = {"calls": calls}, None
+    for what, name in ("summary", options.summary), ("report", options.report):
+        if name is None:
+            continue
+        found = _destination(str(name), options.force)
+        if isinstance(found, Folder):
+            raise UsageError(f"{found.name} is a folder; name a file in it for the {what}")
+        for other, earlier in outputs.items():
+            if earlier.identities & found.identities:
+                raise UsageError(f"the {other} and the {what} cannot both go to {found.name}")
+        outputs[what] = found
+        if what == "summary":
+            tables[SUMMARY] = found
+        elif isinstance(found, File) and found.name.lower().endswith((".html", ".htm")):
+            rows = found.final.with_name(f".{found.final.name}.rows.gz")
+            report, tables[ROWS] = found, File(str(rows), force=True)
+        else:
+            raise UsageError(f"--report needs a file name that ends in .html, not {found.name}")
     # As Dorado does: SAM for a terminal, and BAM for anything else.
     implied = "sam" if calls.is_terminal() else "bam"
-    return Plan(options, calls, summary, chosen or implied, not chosen)
+    return Plan(options, calls, tables, report, chosen or implied, not chosen)
 
 
 def _is_gzipped(name: str) -> bool:

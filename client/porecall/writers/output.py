@@ -1,26 +1,34 @@
 """Writes whole outcomes to the calls and the summary, and commits all their files together."""
 
+import os
 import stat
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from porecall.card import ModelCard
 from porecall.errors import UsageError
-from porecall.reads import Outcome, Run, State
-from porecall.writers import layout, summary
+from porecall.reads import LOW_QUALITY, Barcode, Outcome, Run, State
+from porecall.writers import layout
 from porecall.writers.destinations import File, Folder, refusing
 from porecall.writers.entry import Entry
 from porecall.writers.formats import FORMATS, Format
 from porecall.writers.header import Header, ReadGroups
-from porecall.writers.options import CALLS, SUMMARY, OutputOptions, Plan, plan
+from porecall.writers.options import CALLS, SINGLES, OutputOptions, Plan, plan
 from porecall.writers.piece import Extent, Piece
 from porecall.writers.recovery import OutputState, is_complete, next_numbers, reclaim
+from porecall.writers.summary import Summary
 
-#: A folder's files are finished when the oldest has been open this long, or there are this many.
+#: A folder's files are finished when the oldest has been open this long, times `Output.slack`.
 _PART_S = 60
-_MAX_OPEN_PARTS = 64
+_PIECES_WITHOUT_SLACK = 10
+#: They are also finished when there are this many: enough for 384 barcodes, passing and failing,
+#: unless the process may not open that many files.
+_MAX_OPEN_PARTS = 800 if sys.platform == "win32" else min(800, os.sysconf("SC_OPEN_MAX") * 4 // 5)
 
 
 class Output:
@@ -35,8 +43,9 @@ class Output:
     ) -> None:
         self._plan, self._record = chosen, record
         self._folder = chosen.calls if isinstance(chosen.calls, Folder) else None
-        self._command_line = header.command_line
-        #: The read groups and the encoder of each series of a folder, or of `CALLS`.
+        self._header, self._summary = header, Summary(header)
+        #: The read groups of each run's folder, and the encoder of each series in it. A single
+        #: file has `CALLS` for both.
         self._groups: dict[str, list[tuple[Run, ModelCard]]] = {}
         self._encoders: dict[str, Format] = {}
         self._numbers = next_numbers(history)
@@ -53,11 +62,11 @@ class Output:
     def add_groups(self, groups: Iterable[tuple[Run, ModelCard]], are_known: bool = False) -> None:
         """Allow outcomes of these runs. A header that is written already is mended at the end."""
         for run, model in groups:
-            series = self._series(run)
-            if not are_known and series not in self._groups:
-                self._refuse_strangers(series)
-            self._groups.setdefault(series, []).append((run, model))
-            self._encoders.pop(series, None)
+            if not are_known:
+                self._refuse_strangers(layout.any_series(run, self._plan.format))
+            series = self._series(run, True, None)
+            self._groups.setdefault(layout.run_folder(series), []).append((run, model))
+            self._encoders.clear()
 
     def open(self) -> None:
         """Create the files, or cut them back to the last commit. Writing does this by itself."""
@@ -65,10 +74,8 @@ class Output:
             return
         self._is_open, self.untouched = True, False
         keys = [] if self._folder else [CALLS]
-        for key in dict.fromkeys(
-            [*keys, *([SUMMARY] if self._plan.summary else []), *self._state.extents]
-        ):
-            if key in (CALLS, SUMMARY) or reclaim(self._plan, self._state, key):
+        for key in dict.fromkeys([*keys, *self._plan.tables, *self._state.extents]):
+            if key in SINGLES or reclaim(self._plan, self._state, key):
                 self._open_piece(key)
         self._parts_since_s = time.monotonic()
 
@@ -76,13 +83,20 @@ class Output:
         self.open()
         for record in outcome.records:
             entry = Entry(outcome.read, record)
-            if record.state is State.WRITTEN:
+            passes = record.state is State.WRITTEN
+            if passes or (self._folder and record.reason == LOW_QUALITY):
                 assert record.call is not None
-                series = self._series(outcome.read.run)
+                series = self._series(outcome.read.run, passes, record.barcode)
                 encoded = self._encoder(series).record(entry, record.call)
                 self._piece_for(series).add(encoded)
-            if self._plan.summary:
-                self._pieces[SUMMARY].add(summary.row(entry))
+            row = self._summary.row(entry) if self._plan.tables else b""
+            for key in self._plan.tables:
+                self._pieces[key].add(row)
+
+    @property
+    def slack(self) -> float:
+        """Commits and parts come this many times more seldom, so that barcodes add no syncs."""
+        return max(1.0, len(self._pieces) / _PIECES_WITHOUT_SLACK)
 
     @property
     def is_crowded(self) -> bool:
@@ -94,8 +108,9 @@ class Output:
         if not self._is_open:
             self._record(self._state)
             return
-        is_due = finish_parts or self.is_crowded or time.monotonic() - self._parts_since_s > _PART_S
-        self._seal([key for key in self._pieces if key not in (CALLS, SUMMARY)] if is_due else [])
+        is_old = time.monotonic() - self._parts_since_s > _PART_S * self.slack
+        is_due = finish_parts or self.is_crowded or is_old
+        self._seal([key for key in self._pieces if key not in SINGLES] if is_due else [])
 
     def finish(self) -> None:
         if self.untouched:
@@ -117,15 +132,16 @@ class Output:
         ending = [series for series, key in self._current.items() if key in keys]
         for series in ending:
             self._mend_header(self._current.pop(series), series)
-        for series in self._groups if finished else ending:
-            self._remove_strangers(series)
+        runs = (run for groups in self._groups.values() for run, _ in groups)
+        patterns = {one for run in runs for one in layout.any_series(run, self._plan.format)}
+        self._remove_strangers(patterns if finished else ending)
         self._put_on_record(OutputState(self._extents(), tuple(keys), finished))
         for key in keys:
             self._pieces[key].finish()
             del self._pieces[key]
 
     def _mend_header(self, key: str, series: str) -> None:
-        piece, groups = self._pieces[key], len(self._groups.get(series, ()))
+        piece, groups = self._pieces[key], len(self._groups_of(series))
         if piece.groups < groups and (header := self._encoder(series).header()):
             # Whichever file a crash leaves in place, one of the two records fits it.
             self._put_on_record(OutputState(self._extents()))
@@ -140,12 +156,23 @@ class Output:
         self._record(state)
         self._state = state
 
-    def _series(self, run: Run) -> str:
-        return layout.series(run, self._plan.format) if self._folder else CALLS
+    def _series(self, run: Run, passes: bool, barcode: Barcode | None) -> str:
+        return layout.series(run, self._plan.format, passes, barcode) if self._folder else CALLS
+
+    def _groups_of(self, series: str) -> list[tuple[Run, ModelCard]]:
+        return self._groups.get(layout.run_folder(series), [])
 
     def _encoder(self, series: str) -> Format:
         if series not in self._encoders:
-            groups = ReadGroups(Header(tuple(self._groups.get(series, ())), self._command_line))
+
+            def barcodes(run: Run) -> Iterator[Barcode]:
+                for barcode in self._header.barcodes(run):
+                    if series == CALLS or layout.label(barcode) == layout.label_of(series):
+                        yield barcode
+
+            groups = ReadGroups(
+                replace(self._header, groups=tuple(self._groups_of(series))), barcodes
+            )
             options = self._plan.options
             encoder = FORMATS[self._plan.format](groups, options.emit_moves, options.fastq_tags)
             self._encoders[series] = encoder
@@ -155,7 +182,7 @@ class Output:
         if series not in self._current:
             if not self._current:
                 self._parts_since_s = time.monotonic()
-            self._refuse_strangers(series)
+            self._refuse_strangers([series])
             self._numbers[series] = (number := self._numbers.get(series, 0)) + 1
             self._open_piece(layout.part_name(series, number, self._plan.format))
         piece = self._pieces[self._current[series]]
@@ -165,7 +192,7 @@ class Output:
 
     def _open_piece(self, key: str) -> None:
         destination, extent = self._plan.destination(key), self._state.extents.get(key)
-        if extent and key in (CALLS, SUMMARY):
+        if extent and key in SINGLES:
             reclaim(self._plan, self._state, key)
         with refusing(destination.name):
             destination.open(extent.length if extent else 0)
@@ -174,35 +201,36 @@ class Output:
         piece = Piece(
             destination,
             self._plan.is_framed(key),
-            not in_pipe or key == SUMMARY,
+            not in_pipe or key != CALLS,
             extent or Extent(),
         )
         self._pieces[key] = piece
-        if key == SUMMARY:
-            header, groups = summary.HEADER, 0
+        if key in self._plan.tables:
+            header, groups = self._summary.header(), 0
         else:
             series = (layout.split_part_name(key) or [CALLS])[0]
             self._current[series] = key
-            header, groups = self._encoder(series).header(), len(self._groups.get(series, ()))
+            header, groups = self._encoder(series).header(), len(self._groups_of(series))
         if not extent:
             piece.start(header, groups)
 
-    def _strangers(self, series: str) -> list[Path]:
-        """The files that bear a series' names, and that no commit accounts for."""
+    def _strangers(self, patterns: Iterable[str]) -> list[Path]:
+        """The files that bear these series' names, and that no commit accounts for."""
         strangers = []
-        for name, path in self._folder.files_starting(series) if self._folder else ():
-            part = layout.split_part_name(name.removesuffix(".partial"))
-            if part and part[0] == series and part[1] >= self._numbers.get(series, 0):
-                strangers.append(path)
+        for pattern in patterns:
+            for name, path in self._folder.files_starting(pattern) if self._folder else ():
+                series, number = layout.split_part_name(name.removesuffix(".partial")) or ("", 0)
+                if fnmatchcase(series, pattern) and number >= self._numbers.get(series, 0):
+                    strangers.append(path)
         return strangers
 
-    def _refuse_strangers(self, series: str) -> None:
-        for path in self._strangers(series):
+    def _refuse_strangers(self, patterns: Iterable[str]) -> None:
+        for path in self._strangers(patterns):
             if path.suffix != ".partial" and not self._plan.options.force:
                 raise UsageError(f"{path} exists; give --force to replace that run's calls")
 
-    def _remove_strangers(self, series: str) -> None:
-        for path in self._strangers(series):
+    def _remove_strangers(self, patterns: Iterable[str]) -> None:
+        for path in self._strangers(patterns):
             if path.suffix == ".partial" or self._plan.options.force:
                 path.unlink()
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from porecall.writers import layout
 from porecall.writers.destinations import File
-from porecall.writers.options import CALLS, SUMMARY, Plan
+from porecall.writers.options import SINGLES, Plan
 from porecall.writers.piece import Extent, ending
 
 
 @dataclass(frozen=True)
 class OutputState:
-    """An output at one commit. A key is `CALLS`, `SUMMARY`, or a part's path in the folder."""
+    """An output at one commit. A key is one of `SINGLES`, or a part's path in the folder."""
 
     extents: dict[str, Extent] = field(default_factory=dict)
     #: The pieces that take their final names just after this commit.
@@ -34,7 +34,7 @@ def is_complete(chosen: Plan, state: OutputState) -> bool:
 def reclaim(chosen: Plan, state: OutputState, key: str) -> bool:
     """Make a piece unfinished again so that it can be extended, unless it is a finished part."""
     if _has_its_name(chosen, state, key):
-        if key in state.sealed and key not in (CALLS, SUMMARY):
+        if key in state.sealed and key not in SINGLES:
             return False
         _file(chosen, key).take_back()
     return True
@@ -42,7 +42,7 @@ def reclaim(chosen: Plan, state: OutputState, key: str) -> bool:
 
 def why_not_whole(chosen: Plan, history: Sequence[OutputState]) -> str:
     """Where no commit fits the files: what, if anything, keeps the job from starting again."""
-    for key in CALLS, SUMMARY:
+    for key in SINGLES:
         if key in history[-1].extents and not (file := _file(chosen, key)).exists():
             return f"its {file.final if history[-1].finished else file.partial} is missing"
     return "it has been changed since" if any(state.sealed for state in history) else ""
@@ -52,7 +52,7 @@ def take_back_parts(
     chosen: Plan, kept: Sequence[OutputState], dropped: Sequence[OutputState]
 ) -> None:
     """Make unfinished again the parts that only dropped commits know of."""
-    known = {CALLS, SUMMARY, *(key for state in kept for key in state.extents)}
+    known = {*SINGLES, *(key for state in kept for key in state.extents)}
     for state in dropped:
         for key in set(state.sealed) - known:
             if state.extents[key].is_in((file := _file(chosen, key)).final):
@@ -74,7 +74,7 @@ def _file(chosen: Plan, key: str) -> File:
 
 def _has_its_name(chosen: Plan, state: OutputState, key: str) -> bool:
     file, extent = _file(chosen, key), state.extents[key]
-    if key in (CALLS, SUMMARY):
+    if key in SINGLES:
         return state.finished and extent.is_in(file.final, len(ending(chosen.is_framed(key))))
     # A finished part is the user's, to move away if they like.
     return not file.partial.exists() and (key in state.sealed or extent.is_in(file.final))

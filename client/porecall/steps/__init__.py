@@ -1,0 +1,1 @@
+"""What is done to calls before they are written. `chain` puts the steps in order."""
