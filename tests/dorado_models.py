@@ -44,12 +44,23 @@ def v5_layers(depth=3, width=32):
     return [*stem, *lstms(depth, width), crf(width), clamp(-5.0, 5.0)]
 
 
-def sublayer_config(layers):
-    tables = (
-        "[[encoder.sublayers]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in layer.items())
+def v6_layers(depth=3, width=128, inner=64):
+    stem = conv(1, 16, 5), conv(16, 16, 5), conv(16, width, 19, 6, "tanh")
+    permute, *plain = lstms(depth, width)
+    factorised = (layer | {"type": "flstm", "inner_dim": inner} for layer in plain)
+    narrow = {"type": "linear", "in_features": width, "out_features": inner, "bias": False}
+    return [*stem, permute, *factorised, narrow, crf(inner, activation="tanh", scale=5.0)]
+
+
+def toml_tables(parent, layers):
+    return "".join(
+        f"[[{parent}.sublayers]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in layer.items())
         for layer in layers
     )
-    return '[encoder]\ntype = "serial"\n' + "".join(tables)
+
+
+def sublayer_config(layers):
+    return '[encoder]\ntype = "serial"\n' + toml_tables("encoder", layers)
 
 
 def save_tensor(path, tensor):
@@ -83,7 +94,7 @@ def write_dorado_model(folder, layers=None, config=None, state_len=3, seed=0):
         for layer, module in zip(layers, modules, strict=True):
             if layer["type"] == "permute":
                 x = x.permute(2, 0, 1)
-            elif layer["type"] == "lstm":
+            elif layer["type"] in ("lstm", "flstm"):
                 x = module(x.flip(0))[0].flip(0) if layer["reverse"] else module(x)[0]
             else:
                 activation = {"swish": nn.SiLU(), "tanh": nn.Tanh(), None: nn.Identity()}
@@ -93,6 +104,25 @@ def write_dorado_model(folder, layers=None, config=None, state_len=3, seed=0):
     return scores
 
 
+class _FactorisedLstm(nn.Module):
+    def __init__(self, width, inner):
+        super().__init__()
+        for side in ("ih", "hh"):
+            down, up = nn.Linear(width, inner), nn.Linear(inner, 4 * width)
+            self.register_parameter(f"dn_weight_{side}", down.weight)
+            self.register_parameter(f"up_weight_{side}", up.weight)
+            self.register_parameter(f"up_bias_{side}", up.bias)
+
+    def forward(self, x):
+        hidden, cell, outputs = torch.zeros_like(x[0]), 0, []
+        for gates in x @ self.dn_weight_ih.T @ self.up_weight_ih.T + self.up_bias_ih:
+            gates = gates + hidden @ self.dn_weight_hh.T @ self.up_weight_hh.T + self.up_bias_hh
+            admit, keep, _, show = (gates / 5 + 0.5).clamp(0, 1).chunk(4, 1)
+            cell = keep * cell + admit * gates.chunk(4, 1)[2].clamp(-1, 1)
+            outputs.append(hidden := show * cell.tanh())
+        return torch.stack(outputs), None
+
+
 def _module(layer, scores_per_step):
     match layer["type"]:
         case "convolution":
@@ -100,8 +130,11 @@ def _module(layer, scores_per_step):
             return "conv", nn.Conv1d(*sizes)
         case "lstm":
             return "rnn", nn.LSTM(layer["insize"], layer["size"])
+        case "flstm":
+            return "rnn", _FactorisedLstm(layer["size"], layer["inner_dim"])
         case "linear":
-            return "linear", nn.Linear(layer["in_features"], layer["out_features"])
+            sizes = layer["in_features"], layer["out_features"]
+            return "linear", nn.Linear(*sizes, layer.get("bias", True))
         case "linearcrfencoder":
             return "linear", nn.Linear(layer["insize"], scores_per_step, layer["bias"])
         case "clamp":

@@ -15,9 +15,9 @@ from outcomes import CARD
 from porecall.card import MedianScaling, ModelCard, PicoampScaling, QuantileScaling
 from porecall.errors import ModelError
 from porecall.segments import prepare
-from porecall_export.calibrate import synthetic_reads
 from porecall_export.dorado import import_model
 from porecall_export.tensor_file import read_tensor
+from porecall_server.agreement import synthetic_reads
 from porecall_server.lowering.cpu import CpuNetwork
 from porecall_server.model_file import read_model
 from porecall_server.runtime import open_session

@@ -1,44 +1,31 @@
 """Fixes a model's int8 ranges, by watching its floating-point graph work on sample signal."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
 from porecall.api import read_files
 from porecall.card import ModelCard
 from porecall.chemistry import could_fit, describe
 from porecall.errors import ModelError, UsageError
-from porecall.reads import Read, Run
-from porecall.segments import Uncallable, prepare
+from porecall.reads import Read
+from porecall.segments import Segment, Uncallable, prepare
+from porecall_server.agreement import synthetic_reads
+from porecall_server.kernels.vector import Floats
+from porecall_server.lowering.cpu import CpuNetwork, Tensors
 from porecall_server.lowering.int8 import tensors_to_calibrate
-from porecall_server.runtime import open_session
-from porecall_server.tasks.basecall import network_input
+from porecall_server.tasks.basecall import BasecallTask
 
 _READS = 32
 _STEPS_A_READ = 400
 _HEADROOM = 1.2
 #: Every channel gets at least this share of its tensor's range.
 _LEAST_SHARE = 1 / 4
-
-Floats = NDArray[np.float32]
-
-
-def synthetic_reads(sample_rate_hz: int) -> Iterator[Read]:
-    """Noisy steps with about the levels and dwell times of DNA, the same on every call."""
-    random = np.random.default_rng(0)
-    for index in range(_READS):
-        # Neighbouring levels share bases, and real ones have no long tails.
-        levels = np.convolve(random.normal(0, 1, 3000), [0.5**0.5] * 2).clip(-2.2, 2.2)
-        current_pa = np.repeat(93 + 22 * levels, 2 + random.geometric(0.12, len(levels)))
-        current_pa += random.normal(0, random.uniform(1, 3), len(current_pa))
-        filtered_pa = np.convolve(current_pa, [0.5, 0.5], "valid")
-        signal = np.rint(filtered_pa / 0.18).astype(np.int16)
-        yield Read(f"synthetic{index}", signal, Run(sample_rate_hz), 0.0, 0.18)
 
 
 def fitting_reads(path: Path, card: ModelCard) -> Iterator[Read]:
@@ -51,35 +38,15 @@ def fitting_reads(path: Path, card: ModelCard) -> Iterator[Read]:
         yield read
 
 
-def calibrate(
-    network: onnx.ModelProto, card: ModelCard, reads: Iterable[Read] | None = None
-) -> ModelCard:
-    """Give the card with its int8 ranges set, from the reads or else from synthetic signal."""
-    axes = tensors_to_calibrate(network.graph)
-    probe = onnx.ModelProto()
-    probe.CopyFrom(network)
-    probe.graph.output.extend(onnx.helper.make_empty_tensor_value_info(name) for name in axes)
+def sample_segments(card: ModelCard, reads: Iterable[Read] | None) -> list[Segment]:
+    """The middles of the first reads, or else of synthetic ones."""
     reads = synthetic_reads(card.sample_rate_hz) if reads is None else reads
-    inputs = list(islice(_middles(reads, card), _READS))
-    if not inputs:
-        raise UsageError("none of the calibration reads can be called")
-    extremes: dict[str, list[Floats]] = {name: [] for name in axes}
-    try:
-        session = open_session(probe)
-        for feed in inputs:
-            for name, values in zip(axes, session.run(list(axes), feed), strict=True):
-                others = 0, 3 - axes[name]
-                extremes[name] += values.min(axis=others), values.max(axis=others)
-    except Exception as error:  # ONNX Runtime's errors have no common base of their own.
-        raise ModelError(f"the layers of {card.name} do not fit together: {error}") from None
-    ranges = {
-        name: _with_headroom(np.min(seen, axis=0), np.max(seen, axis=0))
-        for name, seen in extremes.items()
-    }
-    return msgspec.structs.replace(card, int8_ranges=ranges)
+    if segments := list(islice(_middles(reads, card), _READS)):
+        return segments
+    raise UsageError("none of the calibration reads can be called")
 
 
-def _middles(reads: Iterable[Read], card: ModelCard) -> Iterator[dict[str, Floats]]:
+def _middles(reads: Iterable[Read], card: ModelCard) -> Iterator[Segment]:
     for read in reads:
         try:
             prepared = prepare(read, card)
@@ -87,7 +54,46 @@ def _middles(reads: Iterable[Read], card: ModelCard) -> Iterator[dict[str, Float
             continue
         start = max(prepared.first_sample, (len(read.signal) - _STEPS_A_READ * card.stride) // 2)
         signal = read.signal[start : start + _STEPS_A_READ * card.stride]
-        yield network_input(signal, prepared.shift, prepared.scale, card.stride)
+        yield Segment(signal, prepared.shift, prepared.scale)
+
+
+def calibrate(
+    network: onnx.ModelProto, card: ModelCard, reads: Iterable[Read] | None = None
+) -> ModelCard:
+    """Give the card with its int8 ranges set, from the reads or else from synthetic signal."""
+    return calibrate_on(network, card, sample_segments(card, reads))
+
+
+def calibrate_on(
+    network: onnx.ModelProto, card: ModelCard, segments: Sequence[Segment]
+) -> ModelCard:
+    ranges = measure_ranges(network, card.name, map(BasecallTask(card).inputs, segments))
+    return msgspec.structs.replace(card, int8_ranges=ranges)
+
+
+def measure_ranges(
+    network: onnx.ModelProto, name: str, feeds: Iterable[Tensors]
+) -> dict[str, list[tuple[float, float]]]:
+    """Only the layers before the last tensor that needs a range are run."""
+    axes = tensors_to_calibrate(network.graph)
+    extremes: dict[str, list[Floats]] = {tensor: [] for tensor in axes}
+    with running_layers(name):
+        for tensors in CpuNetwork(network, {}, list(axes), "fp32")(feeds):
+            for tensor, axis in axes.items():
+                values, others = tensors[tensor], (0, 3 - axis)
+                extremes[tensor] += values.min(axis=others), values.max(axis=others)
+    return {
+        tensor: _with_headroom(np.min(seen, axis=0), np.max(seen, axis=0))
+        for tensor, seen in extremes.items()
+    }
+
+
+@contextmanager
+def running_layers(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors have no common base of their own.
+        raise ModelError(f"the layers of {name} do not fit together: {error}") from None
 
 
 def _with_headroom(low: Floats, high: Floats) -> list[tuple[float, float]]:

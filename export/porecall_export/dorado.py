@@ -1,4 +1,4 @@
-"""Converts one of Dorado's LSTM-CRF models to an ONNX graph and a card."""
+"""Converts one of Dorado's basecalling models to an ONNX graph and a card."""
 
 import os
 from pathlib import Path
@@ -7,19 +7,23 @@ import onnx
 
 from porecall.card import ModelCard
 from porecall.errors import ModelError
-from porecall_export.calibrate import calibrate, fitting_reads
-from porecall_export.dorado_config import (
+from porecall_export import transformer_graph
+from porecall_export.calibrate import calibrate_on, fitting_reads, sample_segments
+from porecall_export.dorado_config import DoradoConfig, calls_modifications, read_config
+from porecall_export.dorado_layers import (
     Clamp,
     Convolution,
     CrfEncoder,
-    DoradoConfig,
+    FactorisedLstm,
     Linear,
     Lstm,
     Permute,
-    calls_modifications,
-    read_config,
+    Transformer,
+    Upsample,
 )
+from porecall_export.factorised_graph import factorised_lstm
 from porecall_export.graph import GraphBuilder, Weights
+from porecall_export.self_check import with_safe_precision
 from porecall_export.tensor_file import read_tensor
 from porecall_server.model_file import write_model
 
@@ -33,7 +37,8 @@ def import_model(folder: Path, store: Path, calibration_reads: Path | None = Non
         return dorado_modifications.import_model(folder, store, calibration_reads)
     network, card = convert(folder)
     reads = fitting_reads(calibration_reads, card) if calibration_reads else None
-    card = calibrate(network, card, reads)
+    segments = sample_segments(card, reads)
+    card = with_safe_precision(network, calibrate_on(network, card, segments), segments)
     write_model(store / f"{card.name}.onnx", network, card)
     return card
 
@@ -48,32 +53,46 @@ def convert(folder: Path) -> tuple[onnx.ModelProto, ModelCard]:
 
 def _network(folder: Path, config: DoradoConfig) -> onnx.ModelProto:
     graph = GraphBuilder()
+    stride, scores_per_step = config.card.stride, config.card.decoding.scores_per_step
     x = graph.signal
-    scores_per_step = config.card.decoding.scores_per_step
-    unread = {path.name for path in folder.glob("[0-9]*.tensor")}
-    # Files are numbered by layer, not counting clamps.
-    number = 0
+    if config.token_samples != stride:
+        x = transformer_graph.whole_tokens(graph, config.token_samples)
+    # A transformer's folder also has rounded copies of constants from its config.
+    unread = {
+        path.name for kind in ("weight", "bias") for path in folder.glob(f"[!.]*{kind}*.tensor")
+    }
+    width, reverse, has_transformer = 1, False, False
 
     def weights(name: str, *shape: int) -> Weights:
-        unread.discard(f"{number}.{name}.tensor")
-        return read_tensor(folder / f"{number}.{name}.tensor", shape)
+        unread.discard(f"{prefix}.{name}.tensor")
+        return read_tensor(folder / f"{prefix}.{name}.tensor", shape)
 
-    def linear(x: str, inputs: int, outputs: int, stated_bias: bool | None) -> str:
-        has_bias = stated_bias or f"{number}.linear.bias.tensor" in unread
-        bias = weights("linear.bias", outputs) if has_bias else None
-        return graph.linear(x, weights("linear.weight", outputs, inputs), bias)
+    def linear(x: str, inputs: int, outputs: int, has_bias: bool | None, scale: float = 1) -> str:
+        has_bias = has_bias or f"{prefix}.linear.bias.tensor" in unread
+        bias = scale * weights("linear.bias", outputs) if has_bias else None
+        return graph.linear(x, scale * weights("linear.weight", outputs, inputs), bias)
 
-    for layer in config.layers:
+    def transformer_weights(index: int, width: int, hidden: int) -> transformer_graph.LayerWeights:
+        return transformer_graph.LayerWeights(
+            weights(f"{index}.self_attn.Wqkv.weight", 3 * width, width),
+            weights(f"{index}.self_attn.out_proj.weight", width, width),
+            weights(f"{index}.self_attn.out_proj.bias", width),
+            weights(f"{index}.norm1.weight", width),
+            weights(f"{index}.ff.fc1.weight", 2 * hidden, width),
+            weights(f"{index}.ff.fc2.weight", width, hidden),
+            weights(f"{index}.norm2.weight", width),
+        )
+
+    for prefix, layer in config.layers:  # noqa: B007 (`weights` uses the prefix)
         match layer:
             case Clamp():
                 x = graph.clamp(x, layer.min, layer.max)
-                continue
             case Convolution():
                 weight = weights("conv.weight", layer.size, layer.insize, layer.winlen)
                 padding = layer.winlen // 2 if layer.padding is None else layer.padding
                 bias = weights("conv.bias", layer.size)
                 x = graph.conv(x, weight, bias, (padding, padding), layer.stride)
-                x = graph.activation(x, layer.activation)
+                x, width = graph.activation(x, layer.activation), layer.size
             case Permute():
                 x = graph.to_sequence(x)
             case Lstm():
@@ -85,16 +104,38 @@ def _network(folder: Path, config: DoradoConfig) -> onnx.ModelProto:
                     weights("rnn.bias_ih_l0", gates) + weights("rnn.bias_hh_l0", gates),
                     layer.reverse,
                 )
+            case FactorisedLstm():
+                sides, gates, reverse = ("ih", "hh"), 4 * width, not reverse
+                down = [weights(f"rnn.dn_weight_{side}", layer.inner_dim, width) for side in sides]
+                up = [weights(f"rnn.up_weight_{side}", gates, layer.inner_dim) for side in sides]
+                bias = weights("rnn.up_bias_ih", gates) + weights("rnn.up_bias_hh", gates)
+                x = factorised_lstm(graph, x, down, up, bias, reverse)
+            case Transformer():
+                sizes, has_transformer = (layer.d_model, layer.dim_feedforward), True
+                x = transformer_graph.encoder(
+                    graph,
+                    x,
+                    (transformer_weights(index, *sizes) for index in range(layer.depth)),
+                    token_samples=config.token_samples,
+                    head_size=layer.d_model // layer.nhead,
+                    window=layer.attn_window,
+                    alpha=layer.deepnorm_alpha,
+                    rotary_base=layer.theta or layer.rotary_base,
+                )
+            case Upsample():
+                x = linear(x, layer.d_model, layer.scale_factor * layer.d_model, True)
+                x = transformer_graph.unfold(graph, x, layer.d_model, stride)
             case Linear():
                 x = linear(x, layer.in_features, layer.out_features, layer.bias)
+            case CrfEncoder() if has_transformer and not layer.activation:
+                x = linear(x, layer.insize, scores_per_step, layer.bias, layer.scale)
             case CrfEncoder():
                 x = linear(x, layer.insize, scores_per_step, layer.bias)
-                # Dorado takes a scale of 5 to imply tanh, stated or not.
+                # After LSTMs, Dorado takes a scale of 5 to imply tanh, stated or not.
                 if activation := layer.activation or ("tanh" if layer.scale == 5 else None):
                     x = graph.activation(x, activation)
                 if layer.scale != 1:
                     x = graph.node("Mul", x, layer.scale)
-        number += 1
     if unread:
         raise ModelError(f"config.toml has no layer for {min(unread)}")
     return graph.finish(x, scores_per_step)

@@ -2,13 +2,12 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Any, Literal
-
-import msgspec
-from msgspec import Struct
+from typing import Any
 
 from porecall.card import (
     CrfDecoding,
@@ -21,82 +20,32 @@ from porecall.card import (
 )
 from porecall.chemistry import CHEMISTRIES, Chemistry
 from porecall.errors import ModelError
+from porecall_export.dorado_layers import Convolution, CrfEncoder, Layers, Upsample, read_layers
 
 LICENCE = "Oxford Nanopore Technologies Public License 1.0: research use only"
 #: What Dorado uses where a config is silent.
 _SEGMENT_SAMPLES, _OVERLAP_SAMPLES = 10_000, 500
 #: A wider beam gains nothing, and `fast` models do better without one.
 _BEAM_WIDTH = 8
+#: The newest models whose definition has been published and checked.
+_NEWEST_KNOWN = 6, 0, 0
 
-
-class Convolution(Struct, tag="convolution"):
-    insize: int
-    size: int
-    winlen: int
-    activation: str
-    stride: int = 1
-    padding: int | None = None
-    # Batch norm is already folded into the weights; another kind could not have been.
-    norm: Literal["batchnorm"] | None = None
-
-
-class Clamp(Struct, tag="clamp"):
-    min: float
-    max: float
-
-
-class Permute(Struct, tag="permute"):
-    dims: tuple[Literal[2], Literal[0], Literal[1]] = (2, 0, 1)
-
-
-class Lstm(Struct, tag="lstm"):
-    insize: int
-    size: int
-    reverse: bool
-
-
-class Linear(Struct, tag="linear"):
-    in_features: int
-    out_features: int
-    #: Where this is not stated, the layer has a bias if the folder does.
-    bias: bool | None = None
-
-
-class CrfEncoder(Struct, tag="linearcrfencoder"):
-    insize: int
-    blank_score: float
-    bias: bool = False
-    activation: str | None = None
-    scale: float = 1.0
-
-
-Layer = Convolution | Clamp | Permute | Lstm | Linear | CrfEncoder
-_LAYER_NAMES = {kind.__struct_config__.tag for kind in Layer.__args__}
+Version = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
 class DoradoConfig:
-    layers: list[Layer]
+    layers: Layers
+    #: The convolutions' stride. It is the card's, unless a later layer makes steps of each token.
+    token_samples: int
     card: ModelCard
 
 
-def _load(folder: Path) -> dict[str, Any]:
-    return tomllib.loads((folder / "config.toml").read_text(encoding="utf-8-sig"))
-
-
-def calls_modifications(folder: Path) -> bool:
+@contextmanager
+def open_config(folder: Path) -> Iterator[dict[str, Any]]:
+    """Give the parsed file. What goes wrong in using it is laid to the file, in one line."""
     try:
-        return "modbases" in _load(folder)
-    except (OSError, ValueError):
-        return False  # `read_config` says what is wrong.
-
-
-def read_config(folder: Path) -> DoradoConfig:
-    try:
-        config = _load(folder)
-        _refuse_other_families(config)
-        layers = _layers(config["encoder"])
-        return DoradoConfig(layers, _card(folder.name, config, layers))
+        yield tomllib.loads((folder / "config.toml").read_text(encoding="utf-8-sig"))
     except (FileNotFoundError, NotADirectoryError):
         raise ModelError("it has no config.toml; give the folder of one unpacked model") from None
     except KeyError as error:
@@ -105,46 +54,43 @@ def read_config(folder: Path) -> DoradoConfig:
         raise ModelError(f"cannot use config.toml: {error}") from None
 
 
-def _refuse_other_families(config: dict[str, Any]) -> None:
-    if "transformer_encoder" in config.get("model", {}).get("encoder", {}):
-        raise ModelError("it is a transformer model, and only LSTM models are supported")
-    if config["input"]["features"] != 1:
-        raise ModelError("it is a duplex model, and only simplex models are supported")
+def calls_modifications(folder: Path) -> bool:
+    try:
+        with open_config(folder) as config:
+            return "modbases" in config
+    except ModelError:
+        return False  # `read_config` says what is wrong.
 
 
-def _layers(encoder: dict[str, Any]) -> list[Layer]:
-    listed = encoder["sublayers"] if "sublayers" in encoder else _implied_layers(encoder)
-    for layer in listed:
-        if layer["type"] not in _LAYER_NAMES:
-            raise ModelError(f"it has a layer of type {layer['type']!r}, which is not supported")
-    return msgspec.convert(listed, list[Layer], strict=False)  # Flags are written as 0 and 1.
+def read_config(folder: Path) -> DoradoConfig:
+    with open_config(folder) as config:
+        if "stereo" in folder.name or config.get("input", {}).get("features", 1) != 1:
+            raise ModelError("it is a duplex model, and only simplex models are supported")
+        _, version = _tier_and_version(folder.name)
+        layers = read_layers(config, any_keys=version <= _NEWEST_KNOWN)
+        token_samples = prod(layer.stride for _, layer in layers if isinstance(layer, Convolution))
+        steps = prod(layer.scale_factor for _, layer in layers if isinstance(layer, Upsample))
+        if token_samples % steps:
+            raise ValueError("the convolutions' stride must be a multiple of the upsampling")
+        (crf,) = (layer for _, layer in layers if isinstance(layer, CrfEncoder))
+        card = _card(folder.name, config, token_samples // steps, crf.blank_score)
+        return DoradoConfig(layers, token_samples, card)
 
 
-def _implied_layers(encoder: dict[str, Any]) -> list[dict[str, Any]]:
-    """Spell out the network that the flat keys of a config from before v4 stand for."""
-    width, first = encoder["features"], encoder.get("first_conv_size", 4)
-    depth = encoder.get("num_layers", 5)
-    conv = {"type": "convolution", "activation": encoder.get("activation", "swish"), "winlen": 5}
-    last = {"winlen": encoder.get("winlen", 19), "stride": encoder["stride"]}
-    rnn = {"type": encoder.get("rnn_type", "lstm"), "insize": width, "size": width}
-    crf = {"type": "linearcrfencoder", "insize": width, "bias": True, "activation": "tanh"}
-    return [
-        conv | {"insize": 1, "size": first},
-        conv | {"insize": first, "size": 16},
-        conv | {"insize": 16, "size": width} | last,
-        {"type": "permute"},
-        *(rnn | {"reverse": (depth - index) % 2} for index in range(depth)),
-        crf | {"scale": encoder["scale"], "blank_score": encoder["blank_score"]},
-    ]
-
-
-def _card(name: str, config: dict[str, Any], layers: list[Layer]) -> ModelCard:
+def _tier_and_version(name: str) -> tuple[str, Version]:
     named = re.search(r"_(fast|hac|sup)@v(\d+)(?:\.(\d+))?(?:\.(\d+))?", name)
     tier, major, minor, patch = named.groups("0") if named else ("", "0", "0", "0")
-    version = int(major), int(minor), int(patch)
-    chemistry = _chemistry(name, version, config.get("run_info", {}).get("sample_rate"))
-    stride = prod(layer.stride for layer in layers if isinstance(layer, Convolution))
-    (crf,) = (layer for layer in layers if isinstance(layer, CrfEncoder))
+    return tier, (int(major), int(minor), int(patch))
+
+
+def _card(name: str, config: dict[str, Any], stride: int, stay_score: float) -> ModelCard:
+    tier, version = _tier_and_version(name)
+    run_info = config.get("run_info", {})
+    sample_type = run_info.get("sample_type", "").lower()
+    # Unlike DNA's, each type of RNA sample has but one chemistry.
+    telling = sample_type if sample_type.startswith("rna") else name
+    chemistry = chemistry_of_name(telling, run_info.get("sample_rate"))
+    state_len = (config.get("global_norm") or config["model"]["encoder"]["crf"])["state_len"]
     batching, qscore = config.get("basecaller", {}), config.get("qscore", {})
     bias, scale = qscore.get("bias", 0.0), qscore.get("scale", 1.0)
     beam_width = 1 if tier == "fast" else _BEAM_WIDTH
@@ -158,7 +104,7 @@ def _card(name: str, config: dict[str, Any], layers: list[Layer]) -> ModelCard:
         stride=stride,
         segment_samples=batching.get("chunksize", _SEGMENT_SAMPLES) // stride * stride,
         overlap_samples=batching.get("overlap", _OVERLAP_SAMPLES) // stride * stride,
-        decoding=CrfDecoding(config["global_norm"]["state_len"], crf.blank_score, beam_width),
+        decoding=CrfDecoding(state_len, stay_score, beam_width),
         quality=Quality(
             (0.0, 60.0), (bias, bias + 60 * scale), qscore.get("mean_qscore_start_pos", 60)
         ),
@@ -168,10 +114,12 @@ def _card(name: str, config: dict[str, Any], layers: list[Layer]) -> ModelCard:
     return ModelCard.from_json(card.to_json())
 
 
-def _chemistry(name: str, version: tuple[int, int, int], rate_hz: int | None) -> Chemistry:
-    """Only the folder's name tells the chemistry. It leaves the sample rate out."""
+def chemistry_of_name(name: str, rate_hz: int | None = None) -> Chemistry:
+    """A model's name tells its chemistry, but for the sample rate and, from v6, RNA's speed."""
     fitting = [
-        known for known in CHEMISTRIES if name.startswith(re.sub(r"_\dkhz$", "", known.name))
+        known
+        for known in CHEMISTRIES
+        if name.startswith(re.sub(r"_\dkhz$|(?<=^rna\d{3})_.*", "", known.name))
     ]
     if not fitting:
         raise ModelError(
@@ -179,7 +127,7 @@ def _chemistry(name: str, version: tuple[int, int, int], rate_hz: int | None) ->
             "published name, such as dna_r10.4.1_e8.2_400bps_hac@v5.0.0"
         )
     if rate_hz is None:
-        usual_hz = 5000 if version >= (4, 2, 0) else 4000
+        usual_hz = 5000 if _tier_and_version(name)[1] >= (4, 2, 0) else 4000
         return min(fitting, key=lambda known: known.sample_rate_hz != usual_hz)
     for known in fitting:
         if known.sample_rate_hz == rate_hz:

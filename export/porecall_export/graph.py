@@ -4,6 +4,7 @@ The input `signal` is [batch, 1, samples]. Convolutions work on [batch, channels
 `to_sequence`, tensors are [steps, batch, features], and so is the output `scores`.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,16 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from porecall.errors import ModelError
+from porecall_server.lowering.functions import DOMAIN
 
 Weights = NDArray[np.float32]
+Input = str | ArrayLike | None
+
+_OPSET = helper.make_opsetid("", 17)
+
+
+def ints(*values: int) -> NDArray[np.int64]:
+    return np.array(values, np.int64)
 
 
 class GraphBuilder:
@@ -21,22 +30,42 @@ class GraphBuilder:
 
     signal = "signal"
 
-    def __init__(self) -> None:
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[TensorProto] = []
+    def __init__(self, prefix: str = "") -> None:
+        """`prefix` keeps the names of a graph apart from those of one that holds it."""
+        self._prefix = prefix
+        # Built in place, since every copy of a model copies its weights.
+        self._model = onnx.ModelProto(ir_version=8, producer_name="porecall", opset_import=[_OPSET])
+        self._graph = self._model.graph
 
-    def node(self, operator: str, *inputs: str | ArrayLike | None, **attributes: Any) -> str:
+    def constant(self, value: ArrayLike, name: str = "") -> str:
+        array = np.asarray(value)
+        array = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+        name = name or f"{self._prefix}constant{len(self._graph.initializer)}"
+        self._graph.initializer.add().CopyFrom(numpy_helper.from_array(array, name))
+        return name
+
+    def node(self, operator: str, *inputs: Input, output: str = "", **attributes: Any) -> str:
         """Add any operator. An input that is not a tensor's name becomes a constant."""
-        output = f"{operator.lower()}{len(self._nodes)}"
-        names = []
-        for position, value in enumerate(item for item in inputs if item is not None):
-            if not isinstance(value, str):
-                array = np.asarray(value)
-                array = array.astype(np.float32) if array.dtype.kind == "f" else array
-                self._constants.append(numpy_helper.from_array(array, f"{output}.{position}"))
-            names.append(value if isinstance(value, str) else self._constants[-1].name)
-        self._nodes.append(helper.make_node(operator, names, [output], **attributes))
+        output = output or f"{self._prefix}{operator.lower()}{len(self._graph.node)}"
+        names = [
+            value if isinstance(value, str) else self.constant(value, f"{output}.{position}")
+            for position, value in enumerate(item for item in inputs if item is not None)
+        ]
+        self._graph.node.append(helper.make_node(operator, names, [output], **attributes))
         return output
+
+    def several(self, count: int, operator: str, *inputs: Input, **attributes: Any) -> list[str]:
+        """Add an operator that has `count` outputs."""
+        first, outputs = self.node(operator, *inputs, **attributes), self._graph.node[-1].output
+        outputs.extend(f"{first}/{index}" for index in range(1, count))
+        return list(outputs)
+
+    def define(self, function: onnx.FunctionProto) -> None:
+        """Let nodes of `DOMAIN` call the function."""
+        if not self._model.functions:
+            self._model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
+        if function not in self._model.functions:
+            self._model.functions.append(function)
 
     def conv(
         self,
@@ -83,7 +112,7 @@ class GraphBuilder:
             hidden_size=hidden_weight.shape[1],
             direction="reverse" if reverse else "forward",
         )
-        return self.node("Squeeze", hidden, np.array([1], np.int64))
+        return self.node("Squeeze", hidden, ints(1))
 
     def linear(self, x: str, weight: Weights, bias: Weights | None) -> str:
         """`weight` is [outputs, inputs], as in PyTorch."""
@@ -91,15 +120,26 @@ class GraphBuilder:
         return x if bias is None else self.node("Add", x, bias)
 
     def finish(self, scores: str, scores_per_step: int) -> onnx.ModelProto:
-        tensor = helper.make_tensor_value_info
-        graph = helper.make_graph(
-            [*self._nodes, helper.make_node("Identity", [scores], ["scores"])],
-            "basecaller",
-            [tensor(self.signal, TensorProto.FLOAT, ["batch", 1, "samples"])],
-            [tensor("scores", TensorProto.FLOAT, ["steps", "batch", scores_per_step])],
-            self._constants,
+        self.node("Identity", scores, output="scores")
+        graph, tensor = self._graph, helper.make_tensor_value_info
+        graph.name = "basecaller"
+        graph.input.append(tensor(self.signal, TensorProto.FLOAT, ["batch", 1, "samples"]))
+        graph.output.append(
+            tensor("scores", TensorProto.FLOAT, ["steps", "batch", scores_per_step])
         )
-        opsets = [helper.make_opsetid("", 17)]
-        return helper.make_model(
-            graph, opset_imports=opsets, ir_version=8, producer_name="porecall"
-        )
+        return self._model
+
+    def as_function(self, name: str, inputs: Sequence[str], output: str) -> onnx.FunctionProto:
+        nodes = [
+            helper.make_node("Constant", [], [tensor.name], value=tensor)
+            for tensor in self._graph.initializer
+        ]
+        nodes += self._graph.node
+        return helper.make_function(DOMAIN, name, inputs, [output], nodes, [_OPSET])
+
+    def as_graph(self, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.GraphProto:
+        """The body of a loop, whose tensors take their types from the loop's."""
+        self._graph.name = "body"
+        self._graph.input.extend(map(helper.make_empty_tensor_value_info, inputs))
+        self._graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+        return self._graph

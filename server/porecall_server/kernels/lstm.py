@@ -3,6 +3,7 @@
 Sequences of any lengths share a batch with no padding, and none affects another's result.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,8 +32,18 @@ from porecall_server.quantise import HIDDEN_GRID, Grid, quantise_weights
 #: Sequences stepped together. More would push their state out of the cache, for no more reuse.
 MAX_ROWS = 48
 
-_HIDDEN_ZERO = HIDDEN_GRID.zero_point
-_HIDDEN_LEVELS = round(1 / HIDDEN_GRID.step.item())
+HIDDEN_ZERO = HIDDEN_GRID.zero_point
+HIDDEN_LEVELS = round(1 / HIDDEN_GRID.step.item())
+
+Integers = NDArray[np.int64]
+
+
+def sequence_groups(lengths: Integers) -> Iterator[tuple[Integers, Integers]]:
+    """Give the starts and lengths of each group of sequences to step together, longest first."""
+    starts = np.cumsum(lengths) - lengths
+    longest_first = np.argsort(-lengths, kind="stable")
+    for rows in np.array_split(longest_first, -(-len(lengths) // MAX_ROWS)):
+        yield starts[rows], lengths[rows]
 
 
 @dataclass(frozen=True)
@@ -78,26 +89,25 @@ class LstmLayer:
         affine = [part.reshape(-1, PANEL_COLUMNS) for part in (*scales, by_panel(bias, 1))]
         return cls(panels[0], panels[1], aligned_copy(np.stack(affine, axis=1)), units, reverse)
 
-    def __call__(self, inputs: NDArray[np.uint8], lengths: NDArray[np.int64]) -> NDArray[np.uint8]:
+    def __call__(self, inputs: NDArray[np.uint8], lengths: Integers) -> NDArray[np.uint8]:
         """Map [steps, features], the sequences end to end, to [steps, units] on `HIDDEN_GRID`."""
         outputs = np.empty((len(inputs), self.units), np.uint8)
-        starts = np.cumsum(lengths) - lengths
-        longest_first = np.argsort(-lengths, kind="stable")
         width = len(self.affine) * LANES
         depth = (self.input_panels.shape[1] - 1) * DEPTH_GROUP
-        for rows in np.array_split(longest_first, -(-len(lengths) // MAX_ROWS)):
+        for starts, steps in sequence_groups(lengths):
+            rows = len(steps)
             _run(
                 inputs,
                 outputs,
-                starts[rows],
-                lengths[rows],
+                starts,
+                steps,
                 self.reverse,
                 self.input_panels,
                 self.hidden_panels,
                 self.affine,
-                aligned_copy(np.zeros((len(rows), depth), np.uint8)),
-                aligned_copy(np.full((2, len(rows), width), _HIDDEN_ZERO, np.uint8)),
-                aligned_copy(np.zeros((len(self.affine), len(rows), LANES), np.float32)),
+                aligned_copy(np.zeros((rows, depth), np.uint8)),
+                aligned_copy(np.full((2, rows, width), HIDDEN_ZERO, np.uint8)),
+                aligned_copy(np.zeros((len(self.affine), rows, LANES), np.float32)),
                 aligned_copy(np.zeros((2, TILE_ROWS, PANEL_COLUMNS), np.int32)),
             )
         return outputs
@@ -116,7 +126,7 @@ def _gate(
 
 
 @inlined
-def _copy_row(
+def copy_row(
     source: NDArray[np.uint8], row: int, target: NDArray[np.uint8], to_row: int, count: int
 ) -> None:
     for column in range(count):
@@ -127,8 +137,8 @@ def _copy_row(
 def _run(
     inputs: NDArray[np.uint8],
     outputs: NDArray[np.uint8],
-    starts: NDArray[np.int64],
-    lengths: NDArray[np.int64],
+    starts: Integers,
+    lengths: Integers,
     reverse: bool,
     input_panels: NDArray[np.int32],
     hidden_panels: NDArray[np.int32],
@@ -153,7 +163,7 @@ def _run(
             active -= 1
         for row in range(active):
             at = starts[row] + (lengths[row] - 1 - step if reverse else step)
-            _copy_row(inputs, at, current, row, inputs.shape[1])
+            copy_row(inputs, at, current, row, inputs.shape[1])
         for turn in range(len(affine)):
             # Sweeping back and forth starts each step on the weights that are still in cache.
             panel = len(affine) - 1 - turn if step % 2 else turn
@@ -169,11 +179,11 @@ def _run(
                     store(cells, at, multiply_add(keep, load(cells, at), added))
                 for row in range(count):
                     at = (panel * rows + first + row) * LANES
-                    half = _HIDDEN_LEVELS / 2
+                    half = HIDDEN_LEVELS / 2
                     show = multiply_add(_gate(sums, affine, row, panel, 1), half, half)
-                    level = multiply_add(show, tanh(load(cells, at)), _HIDDEN_ZERO + 0.5)
+                    level = multiply_add(show, tanh(load(cells, at)), HIDDEN_ZERO + 0.5)
                     store(following, (first + row) * width + panel * LANES, level)
         for row in range(active):
             at = starts[row] + (lengths[row] - 1 - step if reverse else step)
-            _copy_row(following, row, outputs, at, outputs.shape[1])
+            copy_row(following, row, outputs, at, outputs.shape[1])
         last, following = following, last

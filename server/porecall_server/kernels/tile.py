@@ -1,8 +1,9 @@
-"""The int8 matrix product of a few rows with one panel of 64 columns, kept in registers.
+"""The matrix product of a few rows with one panel of 64 columns, kept in registers.
 
-Sums are exact integers on every instruction set, so all CPUs give the same answer.
+int8 sums are exact integers on every instruction set, so all CPUs give the same answer.
 """
 
+import math
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils, config, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from porecall_server.kernels.vector import broadcast, call_llvm, element_pointer, shuffle
 
@@ -84,11 +85,23 @@ def _dot_portable(
     return builder.add(sums, products)
 
 
+def _dot_floats(
+    builder: ir.IRBuilder, sums: ir.Value, inputs: ir.Value, weights: ir.Value
+) -> ir.Value:
+    floats = ir.VectorType(ir.FloatType(), sums.type.count)
+    operands = (builder.bitcast(value, floats) for value in (inputs, weights, sums))
+    total = call_llvm(builder, f"llvm.fmuladd.v{floats.count}f32", floats, *operands)
+    return builder.bitcast(total, sums.type)
+
+
+Dot = Callable[[ir.IRBuilder, ir.Value, ir.Value, ir.Value], ir.Value]
+
+
 @dataclass(frozen=True)
 class InstructionSet:
     name: str
     #: Adds to each lane of `sums` the products of that lane's four input and four weight bytes.
-    dot: Callable[[ir.IRBuilder, ir.Value, ir.Value, ir.Value], ir.Value]
+    dot: Dot
     #: What `dot` subtracts from each input byte first.
     input_offset: int
     #: A block of `rows` by `vectors` registers of `lanes` sums fills the register file.
@@ -116,11 +129,14 @@ INSTRUCTION_SET = _best_instruction_set()
 TILE_ROWS = INSTRUCTION_SET.rows
 
 
+def aligned_empty(*shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """An array at the start of a cache line: a load that straddles two lines costs double."""
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
+
+
 def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
-    """Copy to the start of a cache line: a load that straddles two lines costs double."""
-    raw = np.empty(array.nbytes + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    copy = raw[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy = aligned_empty(*array.shape, dtype=array.dtype)
     copy[...] = array
     return copy
 
@@ -136,34 +152,52 @@ def pack_panels(weights: NDArray[np.int8], zero_point: int) -> NDArray[np.int32]
     return np.concatenate([start[:, None], groups], axis=1)
 
 
-def _emit_block(
+def _emit_tile(
     builder: ir.IRBuilder,
+    dot: Dot,
     rows: list[ir.Value],
-    panel: ir.Value,
-    groups: ir.Value,
-    out: ir.Value,
-    isa: InstructionSet,
+    first_sums: ir.Value | None,
+    lines: ir.Value,
+    depth: ir.Value,
+    outs: list[ir.Value],
 ) -> None:
-    """Emit the loop over depth for one block of registers. All pointers are to int32."""
-    vector = ir.VectorType(_I32, isa.lanes)
-    columns = range(0, isa.vectors * isa.lanes, isa.lanes)
+    """Emit the loop over depth for each block of registers. All pointers are to 32-bit words."""
+    isa = INSTRUCTION_SET
+    vector, block = ir.VectorType(_I32, isa.lanes), isa.vectors * isa.lanes
+    with cgutils.for_range_slice(builder, _I64(0), _I64(PANEL_COLUMNS), _I64(block)) as (left, _):
 
-    def at(pointer: ir.Value, offset: int) -> ir.Value:
-        return builder.bitcast(builder.gep(pointer, [_I64(offset)]), vector.as_pointer())
+        def registers(line: ir.Value) -> list[ir.Value]:
+            vectors = builder.bitcast(builder.gep(line, [left]), vector.as_pointer())
+            return [builder.gep(vectors, [_I64(index)]) for index in range(isa.vectors)]
 
-    starts = [builder.load(at(panel, column), align=4) for column in columns]
-    sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in rows]
-    with cgutils.for_range(builder, groups) as loop:
-        line = builder.gep(panel, [builder.mul(loop.index, _I64(PANEL_COLUMNS))])
-        weights = [builder.load(at(line, PANEL_COLUMNS + column), align=4) for column in columns]
-        for row, row_sums in zip(rows, sums, strict=True):
-            four = builder.load(builder.gep(row, [loop.index]), align=1)
-            inputs = broadcast(builder, four, isa.lanes)
-            for slot, weight in zip(row_sums, weights, strict=True):
-                builder.store(isa.dot(builder, builder.load(slot), inputs, weight), slot)
-    for row, row_sums in enumerate(sums):
-        for column, slot in zip(columns, row_sums, strict=True):
-            builder.store(builder.load(slot), at(out, row * PANEL_COLUMNS + column), align=4)
+        starts = (
+            [vector(None)] * isa.vectors
+            if first_sums is None
+            else [builder.load(at, align=4) for at in registers(first_sums)]
+        )
+        sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in rows]
+        with cgutils.for_range(builder, depth) as loop:
+            line = builder.gep(lines, [builder.mul(loop.index, _I64(PANEL_COLUMNS))])
+            weights = [builder.load(at, align=4) for at in registers(line)]
+            for row, row_sums in zip(rows, sums, strict=True):
+                word = builder.load(builder.gep(row, [loop.index]), align=1)
+                inputs = broadcast(builder, word, isa.lanes)
+                for slot, weight in zip(row_sums, weights, strict=True):
+                    builder.store(dot(builder, builder.load(slot), inputs, weight), slot)
+        for out, row_sums in zip(outs, sums, strict=True):
+            for at, slot in zip(registers(out), row_sums, strict=True):
+                builder.store(builder.load(slot), at, align=4)
+
+
+def _row_pointers(
+    context: Any, builder: ir.IRBuilder, array_type: Any, array: ir.Value, offset: ir.Value
+) -> list[ir.Value]:
+    """Point at an element of an array, and at those below it in a tile's other rows."""
+    shape = context.make_array(array_type)(context, builder, array).shape
+    width = builder.extract_value(shape, array_type.ndim - 1)
+    offsets = (builder.add(offset, builder.mul(_I64(row), width)) for row in range(TILE_ROWS))
+    pointers = (element_pointer(context, builder, array_type, array, at) for at in offsets)
+    return [builder.bitcast(pointer, _I32.as_pointer()) for pointer in pointers]
 
 
 @intrinsic
@@ -176,27 +210,36 @@ def multiply_tile(
     """
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        isa = INSTRUCTION_SET
-        shape = context.make_array(inputs)(context, builder, args[0]).shape
-        depth = builder.extract_value(shape, 1)
-        groups = builder.udiv(depth, _I64(DEPTH_GROUP))
-        panel_size = builder.mul(builder.add(groups, _I64(1)), _I64(PANEL_COLUMNS))
-        weights = element_pointer(
-            context, builder, panels, args[3], builder.mul(args[4], panel_size)
+        depth = builder.extract_value(
+            context.make_array(inputs)(context, builder, args[0]).shape, 1
         )
-        sums = element_pointer(context, builder, out, args[5], _I64(0))
-        row_pointers = []
-        for row in range(isa.rows):
-            offset = builder.mul(builder.add(args[1], _I64(row)), depth)
-            pointer = element_pointer(context, builder, inputs, args[0], offset)
-            row_pointers.append(builder.bitcast(pointer, _I32.as_pointer()))
-        block = _I64(isa.vectors * isa.lanes)
-        for count in range(1, isa.rows + 1):
-            with (
-                builder.if_then(builder.icmp_signed("==", args[2], _I64(count))),
-                cgutils.for_range_slice(builder, _I64(0), _I64(PANEL_COLUMNS), block) as (left, _),
-            ):
-                block_weights, block_sums = builder.gep(weights, [left]), builder.gep(sums, [left])
-                _emit_block(builder, row_pointers[:count], block_weights, groups, block_sums, isa)
+        groups = builder.udiv(depth, _I64(DEPTH_GROUP))
+        size = builder.mul(builder.add(groups, _I64(1)), _I64(PANEL_COLUMNS))
+        starts = element_pointer(context, builder, panels, args[3], builder.mul(args[4], size))
+        lines = builder.gep(starts, [_I64(PANEL_COLUMNS)])
+        ins = _row_pointers(context, builder, inputs, args[0], builder.mul(args[1], depth))
+        outs = _row_pointers(context, builder, out, args[5], _I64(0))
+        for count in range(1, TILE_ROWS + 1):
+            with builder.if_then(builder.icmp_signed("==", args[2], _I64(count))):
+                dot = INSTRUCTION_SET.dot
+                _emit_tile(builder, dot, ins[:count], starts, lines, groups, outs[:count])
 
     return types.void(inputs, types.intp, types.intp, panels, types.intp, out), generate
+
+
+@intrinsic
+def multiply_float_tile(
+    typing: Any, inputs: Any, at: Any, panel: Any, start: Any, depth: Any, out: Any, to: Any
+) -> Any:
+    """Multiply [TILE_ROWS, depth] float32 values by [depth, 64], adding in the order of depth.
+
+    Each array is followed by the offset of the corner of the part to use. A panel is contiguous.
+    """
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        ins = _row_pointers(context, builder, inputs, *args[:2])
+        lines, *_ = _row_pointers(context, builder, panel, *args[2:4])
+        outs = _row_pointers(context, builder, out, *args[5:])
+        _emit_tile(builder, _dot_floats, ins, None, lines, args[4], outs)
+
+    return types.void(inputs, types.intp, panel, types.intp, types.intp, out, types.intp), generate

@@ -10,11 +10,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
 
 LANES = 16
+
+Floats = NDArray[np.float32]
 
 kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
 inlined = numba.njit(forceinline=True, error_model="numpy")
@@ -120,6 +124,14 @@ def fill(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def absolute(typing: Any, value: Any) -> Any:
+    def emit(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+        return call_llvm(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, value)
+
+    return _operation(emit)(value)
+
+
+@intrinsic
 def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
     def emit(builder: ir.IRBuilder, *args: ir.Value) -> ir.Value:
         return call_llvm(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, *args)
@@ -191,11 +203,16 @@ def tanh(x: Vector) -> Vector:
     return above / multiply_add(multiply_add(square, 19.260035, 660.44515), square, 1519.2987)
 
 
+#: 2^x for |x| <= 1/2, highest power first.
+EXP_CUBIC = 0.05502838, 0.24226078, 0.69325345, 0.99995116
+
+
 @inlined
 def exp(x: Vector) -> Vector:
     """e^x within 0.02%, for |x| < 80: a cubic for the fraction of x·log2(e), the rest by bits."""
     # Adding 1.5 · 2^23 rounds to a whole number, and leaves that number in the float's low bits.
     carrier = multiply_add(x, 1.44269504, 12582912.0)
     fraction = multiply_add(x, 1.44269504, 12582912.0 - carrier)
-    cubic = multiply_add(multiply_add(fraction, 0.05502838, 0.24226078), fraction, 0.69325345)
-    return _times_two_to_low_bits(multiply_add(cubic, fraction, 0.99995116), carrier)
+    a, b, c, d = EXP_CUBIC
+    cubic = multiply_add(multiply_add(multiply_add(fraction, a, b), fraction, c), fraction, d)
+    return _times_two_to_low_bits(cubic, carrier)

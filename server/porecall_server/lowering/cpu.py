@@ -1,15 +1,16 @@
-"""A network as a CPU runs it: ONNX Runtime stages, with batched LSTM kernels between them."""
+"""A network as a CPU runs it: ONNX Runtime stages, with kernels between them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
-from porecall_server.lowering.int8 import BYTES_SUFFIX, Int8Graph, LstmNode, Node, Ranges
+from porecall_server.lowering.functions import TRANSFORMER_LAYER
+from porecall_server.lowering.int8 import BYTES_SUFFIX, Int8Graph, LstmNode, Node, Ranges, TokenNode
 from porecall_server.runtime import open_session
 
 #: One segment's tensors, by name.
@@ -22,8 +23,8 @@ class _RuntimeStage:
     def __init__(
         self,
         nodes: Sequence[onnx.NodeProto],
-        constants: Tensors,
-        opset: int,
+        constants: Mapping[str, TensorProto],
+        network: onnx.ModelProto,
         needed_later: set[str],
     ) -> None:
         made = {name for node in nodes for name in node.output}
@@ -31,15 +32,24 @@ class _RuntimeStage:
         self._inputs = sorted(used - constants.keys())
         self._outputs = sorted(made & needed_later)
         self._kept = needed_later - made
-        graph = helper.make_graph(
-            nodes,
-            "stage",
-            [_declare(name) for name in self._inputs],
-            [helper.make_empty_tensor_value_info(name) for name in self._outputs],
-            [numpy_helper.from_array(constants[name], name) for name in used & constants.keys()],
+        declared = {tensor.name: tensor for tensor in network.graph.input}
+        opsets = {entry.domain: entry.version for entry in network.opset_import}
+        model = helper.make_model(
+            helper.make_graph(
+                nodes,
+                "stage",
+                [declared.get(name) or _declare(name) for name in self._inputs],
+                [helper.make_empty_tensor_value_info(name) for name in self._outputs],
+            ),
+            opset_imports=[
+                helper.make_opsetid(*entry) for entry in (opsets | {"com.microsoft": 1}).items()
+            ],
+            functions=network.functions,
+            ir_version=8,
         )
-        opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
-        self._session = open_session(helper.make_model(graph, opset_imports=opsets, ir_version=8))
+        for name in used & constants.keys():
+            model.graph.initializer.add().CopyFrom(constants[name])
+        self._session = open_session(model)
 
     def __call__(self, batch: Iterable[Tensors]) -> Iterator[Tensors]:
         for tensors in batch:
@@ -47,6 +57,24 @@ class _RuntimeStage:
                 self._outputs, {name: tensors[name] for name in self._inputs}
             )
             yield _only(tensors, self._kept) | dict(zip(self._outputs, values, strict=True))
+
+
+class _TokenStage:
+    """Runs segment by segment: one has tokens enough to share the cost of reading the weights."""
+
+    def __init__(self, nodes: Sequence[TokenNode], needed_later: set[str]) -> None:
+        self._nodes = nodes
+        self._needed_later = needed_later
+
+    def __call__(self, batch: Iterable[Tensors]) -> Iterator[Tensors]:
+        for tensors in batch:
+            for position, node in enumerate(self._nodes):
+                made = node.layer(tensors[node.input[0]][:, 0])[:, None]
+                inputs_to_come = {later.input[0] for later in self._nodes[position + 1 :]}
+                tensors = _only(
+                    tensors | {node.output[0]: made}, self._needed_later | inputs_to_come
+                )
+            yield tensors
 
 
 class _LstmStage:
@@ -79,25 +107,32 @@ class CpuNetwork:
         self,
         network: onnx.ModelProto,
         ranges: Ranges,
-        output: str = "scores",
+        output: str | Sequence[str] = "scores",
         precision: str = "int8",
     ) -> None:
-        graph = Int8Graph(network.graph, ranges, precision)
-        opset = next(entry.version for entry in network.opset_import if not entry.domain)
-        needed = {output}
-        self._stages: list[_LstmStage | _RuntimeStage] = []
-        live = _live_nodes(graph.nodes, needed)
+        lowered: Sequence[Node] = network.graph.node
+        constants = {tensor.name: tensor for tensor in network.graph.initializer}
+        if precision == "int8":
+            graph = Int8Graph(network.graph, ranges)
+            lowered, constants = graph.nodes, graph.constants
+        needed = {output} if isinstance(output, str) else set(output)
+        self._stages: list[_LstmStage | _TokenStage | _RuntimeStage] = []
+        live = _live_nodes(lowered, needed)
         widths = [node.layer.units for node in live if isinstance(node, LstmNode)]
         #: What a batch holds at once: the first LSTM's input, and the input and output of another.
         self.bytes_per_step = 3 * max(widths, default=1)
-        for is_lstm, group in groupby(reversed(live), lambda node: isinstance(node, LstmNode)):
+        #: Where each segment is slow and runs alone, a batch would only keep its answers waiting.
+        self.gains_from_batches = precision == "int8" and not any(
+            node.op_type == TRANSFORMER_LAYER for node in network.graph.node
+        )
+        for kind, group in groupby(reversed(live), type):
             nodes: list[Any] = list(group)[::-1]
-            self._stages.insert(
-                0,
-                _LstmStage(nodes, needed)
-                if is_lstm
-                else _RuntimeStage(nodes, graph.constants, opset, needed),
-            )
+            if kind is LstmNode:
+                self._stages.insert(0, _LstmStage(nodes, needed))
+            elif kind is TokenNode:
+                self._stages.insert(0, _TokenStage(nodes, needed))
+            else:
+                self._stages.insert(0, _RuntimeStage(nodes, constants, network, needed))
             needed = needed.union(*(node.input for node in nodes))
             needed = needed.difference(*(node.output for node in nodes))
 

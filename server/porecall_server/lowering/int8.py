@@ -1,11 +1,13 @@
-"""Rewrites a graph's convolutions, matrix products and LSTMs to fixed-scale int8.
+"""Rewrites a graph's convolutions, matrix products, LSTMs and transformer layers to int8.
 
-The result is a list of ONNX nodes, among which each LSTM has become a packed kernel. It runs one
-segment at a time between those kernels, so every batch axis has length one.
+The result is a list of ONNX nodes, among which the heaviest layers have become packed kernels. It
+runs one segment at a time between the LSTM kernels, so every batch axis has length one. Up to a
+transformer, scales are fixed by the card. From there on, each token has its own.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,13 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
 from porecall.errors import ModelError
+from porecall_server.kernels.factorised_lstm import FactorisedLstmLayer
+from porecall_server.kernels.linear import LinearLayer
 from porecall_server.kernels.lstm import LstmLayer
+from porecall_server.kernels.tile import PANEL_COLUMNS
+from porecall_server.kernels.transformer import TransformerLayer
+from porecall_server.kernels.vector import Floats
+from porecall_server.lowering.functions import FACTORISED_LSTM, TRANSFORMER_LAYER
 from porecall_server.quantise import HIDDEN_GRID, Grid, quantise_weights
 
 #: Below this many weights, converting a layer's input costs more than int8 saves.
@@ -30,34 +38,53 @@ class LstmNode:
 
     input: tuple[str]
     output: tuple[str]
-    layer: LstmLayer
+    layer: LstmLayer | FactorisedLstmLayer
 
 
-Node = onnx.NodeProto | LstmNode
+@dataclass(frozen=True)
+class TokenNode:
+    """A kernel from one float [tokens, 1, features] tensor to another."""
+
+    input: tuple[str]
+    output: tuple[str]
+    layer: Callable[[Floats], Floats]
+
+
+Node = onnx.NodeProto | LstmNode | TokenNode
 Ranges = Mapping[str, Sequence[tuple[float, float]]]
 
 
 def tensors_to_calibrate(graph: onnx.GraphProto) -> dict[str, int]:
-    """The inputs of weighted layers that no LSTM has bounded already, with their channel axes."""
-    hidden = {node.output[0] for node in graph.node if node.op_type == "LSTM"}
-    bounded = {node.output[0] for node in graph.node if hidden.intersection(node.input)}
-    weighted = (node for node in graph.node if node.op_type in ("Conv", "MatMul", "LSTM"))
-    axes = {node.input[0]: 1 if node.op_type == "Conv" else 2 for node in weighted}
+    """The inputs of weighted layers that need a range from the card, with their channel axes."""
+    axes, hidden, bounded = {}, set(), set()
+    for node in graph.node:
+        if node.op_type == TRANSFORMER_LAYER:
+            break
+        if node.op_type in ("Conv", "MatMul", "LSTM", *FACTORISED_LSTM):
+            axes[node.input[0]] = 1 if node.op_type == "Conv" else 2
+        if node.op_type == "LSTM":
+            hidden.add(node.output[0])
+        elif node.op_type in FACTORISED_LSTM or hidden.intersection(node.input):
+            bounded.add(node.output[0])
     return {name: axis for name, axis in axes.items() if name not in bounded}
 
 
 class Int8Graph:
-    def __init__(self, graph: onnx.GraphProto, ranges: Ranges, precision: str) -> None:
+    def __init__(self, graph: onnx.GraphProto, ranges: Ranges) -> None:
         self.nodes: list[Node] = []
-        self.constants = {
-            tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer
-        }
-        if precision == "fp32":
-            self.nodes += graph.node
-            return
+        self.constants = constants = {tensor.name: tensor for tensor in graph.initializer}
+        # Few arrays are alive at once, and a table that every layer takes is made only once.
+        self._array = lru_cache(16)(lambda name: numpy_helper.to_array(constants[name]))
         self._grids = {name: Grid.covering(channels) for name, channels in ranges.items()}
         self._quantised: set[str] = set()
-        rewrites = {"Conv": self._conv, "MatMul": self._matmul}
+        self._by_token = False
+        rewrites = {
+            "Conv": self._conv,
+            "MatMul": self._matmul,
+            "Identity": self._identity,
+            TRANSFORMER_LAYER: self._transformer,
+            **dict.fromkeys(FACTORISED_LSTM, self._factorised_lstm),
+        }
         lstms = {}
         for node in graph.node:
             # A two-way LSTM runs over many short windows at once, which suits ONNX Runtime.
@@ -65,18 +92,16 @@ class Int8Graph:
                 lstms[node.output[0]] = node
             elif node.op_type == "Squeeze" and node.input[0] in lstms:
                 self._lstm(lstms.pop(node.input[0]), node.output[0])
-            elif not (
-                node.op_type in rewrites and self._worth_int8(node) and rewrites[node.op_type](node)
-            ):
+            elif not (node.op_type in rewrites and rewrites[node.op_type](node)):
                 self.nodes.append(node)
         if lstms:
             raise ModelError("an LSTM's direction axis must be squeezed out of its output")
 
-    def _worth_int8(self, node: onnx.NodeProto) -> bool:
-        weight = self.constants.get(node.input[1])
-        return (
-            node.input[0] in self._grids and weight is not None and weight.size >= _MIN_INT8_WEIGHTS
-        )
+    def _weights_worth_int8(self, node: onnx.NodeProto, axes: int) -> Floats | None:
+        if node.input[1] not in self.constants:
+            return None
+        weight = self._array(node.input[1])
+        return weight if weight.ndim == axes and weight.size >= _MIN_INT8_WEIGHTS else None
 
     def _add(
         self, operator: str, *inputs: str | ArrayLike, output: str = "", **options: Any
@@ -86,7 +111,7 @@ class Int8Graph:
         names = [x if isinstance(x, str) else f"{label}.{i}" for i, x in enumerate(inputs)]
         for name, value in zip(names, inputs, strict=True):
             if not isinstance(value, str):
-                self.constants[name] = np.asarray(value)
+                self.constants[name] = numpy_helper.from_array(np.asarray(value), name)
         self.nodes.append(helper.make_node(operator, names, [output or label], **options))
         return output or label
 
@@ -113,16 +138,39 @@ class Int8Graph:
         )
 
     def _matmul(self, node: onnx.NodeProto) -> bool:
-        source, weight = node.input[0], self.constants[node.input[1]]
-        if weight.ndim == 2:
+        source, weight = node.input[0], self._weights_worth_int8(node, axes=2)
+        if weight is None:
+            return False
+        if source in self._grids:
             self._product(self._bytes(source), source, weight.T[:, None], output=node.output[0])
-        return bool(weight.ndim == 2)
+        elif self._by_token and not any(size % PANEL_COLUMNS for size in weight.shape):
+            self._on_tokens(node, LinearLayer(weight.T))
+        else:
+            return False
+        return True
+
+    def _on_tokens(self, node: onnx.NodeProto, layer: Callable[[Floats], Floats]) -> None:
+        self.nodes.append(TokenNode((node.input[0],), (node.output[0],), layer))
+
+    def _identity(self, node: onnx.NodeProto) -> bool:
+        """ONNX Runtime would copy a kernel's output, and a transformer's scores are large."""
+        last = self.nodes[-1] if self.nodes else None
+        if after_kernel := isinstance(last, TokenNode) and last.output[0] == node.input[0]:
+            self._on_tokens(node, np.asarray)
+        return after_kernel
+
+    def _transformer(self, node: onnx.NodeProto) -> bool:
+        self._by_token = True
+        # The second input marks padding, of which there is none here.
+        self._on_tokens(node, TransformerLayer(*map(self._array, node.input[2:])))
+        return True
 
     def _conv(self, node: onnx.NodeProto) -> bool:
         """Lay each step's window out as a row, and multiply the rows by the weights."""
         options = _attributes(node)
-        source, weight = node.input[0], self.constants[node.input[1]]
-        if weight.ndim != 3 or options.get("group", 1) != 1 or "pads" not in options:
+        source, weight = node.input[0], self._weights_worth_int8(node, axes=3)
+        plain = options.get("group", 1) == 1 and "pads" in options
+        if weight is None or source not in self._grids or not plain:
             return False
         (stride,), (dilation,) = options.get("strides", [1]), options.get("dilations", [1])
         _, channels, taps = weight.shape
@@ -151,13 +199,27 @@ class Int8Graph:
         direction = options.pop("direction", b"forward")
         if len(node.input) != 4 or set(options) - {"hidden_size"}:
             raise ModelError("only plain LSTM layers with a bias are supported")
-        source = node.input[0]
-        if source not in self._grids:
-            raise ModelError(f"the card has no int8 range for {source}, the input of an LSTM")
-        input_weights, hidden_weights, biases = (self.constants[name][0] for name in node.input[1:])
+        input_weights, hidden_weights, biases = (self._array(name)[0] for name in node.input[1:])
         bias = biases.reshape(2, -1).sum(axis=0)
-        reverse = direction == b"reverse"
-        layer = LstmLayer.pack(input_weights, hidden_weights, bias, self._grids[source], reverse)
+        grid, reverse = self._input_grid(node), direction == b"reverse"
+        layer = LstmLayer.pack(input_weights, hidden_weights, bias, grid, reverse)
+        self._recurrent(node.input[0], output, layer)
+
+    def _factorised_lstm(self, node: onnx.NodeProto) -> bool:
+        input_down, hidden_down, up, bias = map(self._array, node.input[1:])
+        grid, reverse = self._input_grid(node), node.op_type == FACTORISED_LSTM[True]
+        layer = FactorisedLstmLayer(input_down, hidden_down, up, bias, grid, reverse)
+        self._recurrent(node.input[0], node.output[0], layer)
+        return True
+
+    def _input_grid(self, node: onnx.NodeProto) -> Grid:
+        if node.input[0] not in self._grids:
+            raise ModelError(
+                f"the card has no int8 range for {node.input[0]}, the input of an LSTM"
+            )
+        return self._grids[node.input[0]]
+
+    def _recurrent(self, source: str, output: str, layer: LstmLayer | FactorisedLstmLayer) -> None:
         self.nodes.append(LstmNode((self._bytes(source),), (output + BYTES_SUFFIX,), layer))
         self._grids[output] = HIDDEN_GRID
         self._quantised.add(output)
