@@ -12,6 +12,7 @@ from porecall.wire import (
     Fault,
     Route,
     pack_error,
+    segment_fields,
     unpack_error,
     unpack_segment,
 )
@@ -29,12 +30,8 @@ class ModificationsRpc:
     def pack_request(self, route: Route, items: Iterable[tuple[int, Excerpt]]) -> bytes:
         request = pb.ModificationsRequest(route=route.to_message())
         for number, excerpt in items:
-            segment = excerpt.segment
-            signal = segment.signal.astype("<i2", copy=False).tobytes()
             request.excerpts.add(
-                segment=pb.Segment(
-                    id=number, signal=signal, shift=segment.shift, scale=segment.scale
-                ),
+                segment=segment_fields(number, excerpt.segment),
                 bases=excerpt.bases,
                 starts=excerpt.starts.astype("<u4").tobytes(),
                 sites=excerpt.site_samples.astype("<u4").tobytes(),

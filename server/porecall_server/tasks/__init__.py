@@ -25,10 +25,10 @@ def open_task(file: ModelFile) -> Any:
 
 def open_cpu_network(file: ModelFile) -> Any:
     """Maps the inputs of a batch's items to their outputs, in the card's precision."""
-    if file.card.task == "modifications":
-        from porecall_server.modifications.network import SiteNetwork
+    if file.card.task == "modifications" and file.card.precision == "int8":
+        from porecall_server.modifications.network import Int8SiteNetwork
 
-        return SiteNetwork(file.network, file.card)
+        return Int8SiteNetwork(file.network.graph, file.card)
     from porecall_server.lowering.cpu import CpuNetwork
 
     return CpuNetwork(file.network, file.card.int8_ranges, precision=file.card.precision)
