@@ -166,7 +166,7 @@ def test_part_of_a_read_names_its_parent_and_its_place_in_the_signal(tmp_path):
     (outcome,) = called_outcomes([20])
     call = outcome.records[0].call
     call = replace(call, first_sample=5010, end_sample=5300, starts=call.starts + 5000)
-    outcome = Outcome(outcome.read, (Record("child", State.WRITTEN, call),))
+    outcome = Outcome(outcome.read, (Record("child", State.WRITTEN, call, offset_samples=5010),))
     (record,) = alignments(write_all([outcome], tmp_path / "a.bam"))[1]
     tags = dict(record.get_tags())
     assert (record.query_name, tags["pi"], tags["rn"]) == ("child", outcome.read.read_id, -1)

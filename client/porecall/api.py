@@ -37,7 +37,7 @@ from porecall.writers.options import OutputOptions, Plan, plan
 Inputs = str | Path | Iterable[str | Path]
 
 #: However large a server is, a client holds no more signal than this, and one read.
-_MAX_WINDOW_SAMPLES = 32_000_000
+_MAX_WINDOW_SAMPLES = 80_000_000
 _USUAL, _ALL = Steps(), Selection()
 
 
