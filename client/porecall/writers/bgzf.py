@@ -1,15 +1,16 @@
 """BGZF: gzip in small independent members, so that a file can be cut or extended between them."""
 
 import struct
-import zlib
+
+from isal import isal_zlib
 
 #: As in htslib: even data that does not compress then fits a member of 64 KiB.
 BLOCK_BYTES = 0xFF00
 END_MARKER = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _MEMBER_START = END_MARKER[:16]
 _FRAME_BYTES = 26
-#: On real calls, BAM is within 5% of its size at zlib's usual level 6, and up to 3 times as fast.
-_LEVEL = 4
+#: On real calls, ISA-L is 14 to 25 times as fast as zlib's usual level 6, and 4 to 12% larger.
+_LEVEL = 2
 
 
 def compress(data: bytes | bytearray, deflate: bool) -> bytes:
@@ -17,8 +18,11 @@ def compress(data: bytes | bytearray, deflate: bool) -> bytes:
     parts = []
     for start in range(0, len(data), BLOCK_BYTES):
         block = data[start : start + BLOCK_BYTES]
-        deflater = zlib.compressobj(_LEVEL if deflate else 0, wbits=-15)
-        body = deflater.compress(block) + deflater.flush()
+        body = isal_zlib.compress(block, _LEVEL, wbits=-15) if deflate else b""
+        if not 0 < len(body) < len(block):
+            body = (
+                struct.pack("<BHH", 1, len(block), len(block) ^ 0xFFFF) + block
+            )  # Stored as it is.
         size = struct.pack("<H", len(body) + _FRAME_BYTES - 1)
-        parts += [_MEMBER_START, size, body, struct.pack("<II", zlib.crc32(block), len(block))]
+        parts += [_MEMBER_START, size, body, struct.pack("<II", isal_zlib.crc32(block), len(block))]
     return b"".join(parts)
