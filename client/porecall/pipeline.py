@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic
 
+from msgspec import Struct
+
 from porecall.connection import Offer
 from porecall.reads import Outcome, Read, Record, Run, State
 from porecall.segments import PreparedRead, Segment, SegmentCall, Uncallable, prepare, stitch
@@ -34,15 +36,11 @@ class Work(Generic[ItemT]):
     route: Route = _NOWHERE
 
 
-@dataclass(eq=False)
-class _Pending:
+class _Pending(Struct):
     work: Work[Any]
     answers: list[Any]
     unanswered: int
-
-    @property
-    def samples(self) -> int:
-        return self.work.read.signal.size + _READ_OVERHEAD_SAMPLES
+    samples: int
 
 
 class _Window(Generic[ItemT]):
@@ -55,7 +53,8 @@ class _Window(Generic[ItemT]):
         self._places: dict[int, tuple[_Pending, int]] = {}
 
     def admit(self, work: Work[ItemT]) -> None:
-        pending = _Pending(work, [None] * len(work.items), len(work.items))
+        samples = work.read.signal.size + _READ_OVERHEAD_SAMPLES
+        pending = _Pending(work, [None] * len(work.items), len(work.items), samples)
         for place, item in enumerate(work.items):
             self._places[self._stream.send(work.route, item)] = pending, place
         self._reads.append(pending)
@@ -91,7 +90,7 @@ def call_reads(
     reads: Iterable[Read], choose: Choose, stream: Stream[Segment, SegmentCall], window_samples: int
 ) -> Iterator[Outcome]:
     """Yield one outcome for each read, in input order."""
-    return do_work((_plan(read, choose(read.run)) for read in reads), stream, window_samples)
+    return do_work((plan_read(read, choose(read.run)) for read in reads), stream, window_samples)
 
 
 def do_work(
@@ -110,7 +109,7 @@ def do_work(
     yield from window.release(everything=True)
 
 
-def _plan(read: Read, model: Offer | str) -> Work[Segment]:
+def plan_read(read: Read, model: Offer | str) -> Work[Segment]:
     try:
         if isinstance(model, str):
             raise Uncallable(State.FAILED, read.fault or model)
@@ -125,9 +124,11 @@ def _plan(read: Read, model: Offer | str) -> Work[Segment]:
 def _outcome(prepared: PreparedRead, answers: Answers) -> Outcome:
     read = prepared.read
     try:
-        if fault := next((answer for answer in answers if isinstance(answer, Fault)), None):
-            raise Uncallable(State.FAILED, fault.message)
-        calls = [answer for answer in answers if isinstance(answer, SegmentCall)]
+        calls = []
+        for answer in answers:
+            if isinstance(answer, Fault):
+                raise Uncallable(State.FAILED, answer.message)
+            calls.append(answer)
         record = Record(read.read_id, State.WRITTEN, stitch(prepared, calls))
     except Uncallable as reason:
         record = Record(read.read_id, reason.state, reason=str(reason))

@@ -23,6 +23,8 @@ _OPEN_PORE_PA = {
     "FLO-PRO004": 194.97,
 }
 
+_PIECE_SAMPLES = 1 << 15
+
 _ALWAYS_TRIMMED = 10
 _STALL_SEARCH_SAMPLES = 8000
 _STALL_WINDOW = 40
@@ -40,28 +42,31 @@ def find_scaling(read: Read, scaling: Scaling) -> tuple[float, float]:
         drift_pa = read.open_pore_pa - expected_pa
         mean_pa = scaling.mean_pa + (drift_pa if math.isfinite(drift_pa) else 0.0)
         return mean_pa / read.pa_scale - read.pa_offset, scaling.deviation_pa / read.pa_scale
-    levels, counts = _histogram(read.signal)
+    lowest, counts = _histogram(read.signal)
     if isinstance(scaling, QuantileScaling):
-        low, high = (_quantile(levels, counts, at) for at in (scaling.low, scaling.high))
+        low, high = _quantiles(lowest, counts, scaling.low, scaling.high)
         return max(10.0, scaling.shift_factor * (low + high)), scaling.scale_factor * (high - low)
-    median = _quantile(levels, counts, 0.5)
-    distances = np.bincount(np.abs(levels - median), counts)
-    return median, _MAD_TO_DEVIATION * _quantile(np.arange(len(distances)), distances, 0.5)
+    (median,) = _quantiles(lowest, counts, 0.5)
+    distances = np.abs(np.arange(lowest - median, lowest - median + len(counts)))
+    (deviation,) = _quantiles(0, np.bincount(distances, counts), 0.5)
+    return median, _MAD_TO_DEVIATION * deviation
 
 
-def _histogram(signal: NDArray[np.int16]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    levels = np.arange(int(signal.min()), int(signal.max()) + 1)
-    counts = np.zeros_like(levels)
-    # In pieces, since counting needs 8 bytes a sample.
-    for start in range(0, len(signal), 1 << 16):
-        piece = np.subtract(signal[start : start + (1 << 16)], levels[0], dtype=np.intp)
-        counts += np.bincount(piece, minlength=len(levels))
-    return levels, counts
+def _histogram(signal: NDArray[np.int16]) -> tuple[int, NDArray[np.intp]]:
+    """The lowest level, and how many samples there are at each from there on."""
+    lowest, highest = int(signal[signal.argmin()]), int(signal[signal.argmax()])
+    counts = np.zeros(highest - lowest + 1, np.intp)
+    # In pieces, since counting needs 8 bytes a sample, and is quickest in the cache.
+    for start in range(0, len(signal), _PIECE_SAMPLES):
+        piece = (signal[start : start + _PIECE_SAMPLES] - lowest).view(np.uint16)
+        counts += np.bincount(piece, minlength=len(counts))
+    return lowest, counts
 
 
-def _quantile(levels: NDArray[np.intp], counts: NDArray[np.intp], fraction: float) -> int:
+def _quantiles(lowest: int, counts: NDArray[np.intp], *fractions: float) -> list[int]:
     below = counts.cumsum()
-    return int(levels[below.searchsorted(int(fraction * (below[-1] - 1)), side="right")])
+    last = int(below[-1]) - 1
+    return [lowest + int(below.searchsorted(int(at * last), "right")) for at in fractions]
 
 
 def stall_samples(signal: NDArray[np.int16], shift: float, scale: float, scaling: Scaling) -> int:
@@ -69,9 +74,11 @@ def stall_samples(signal: NDArray[np.int16], shift: float, scale: float, scaling
     if isinstance(scaling, PicoampScaling):
         return _ALWAYS_TRIMMED
     searched = signal[_ALWAYS_TRIMMED : min(_STALL_SEARCH_SAMPLES, len(signal) // 2)]
-    windows = searched[: len(searched) // _STALL_WINDOW * _STALL_WINDOW].reshape(-1, _STALL_WINDOW)
-    high = windows > shift + _STALL_LEVEL * scale
-    peak_seen = np.logical_or.accumulate(high.sum(axis=1) >= _STALL_MIN_SAMPLES)
-    ended = np.flatnonzero(peak_seen & ~high[:, -1])
-    end = _ALWAYS_TRIMMED + (int(ended[0]) + 1) * _STALL_WINDOW if len(ended) else len(searched)
+    whole = searched[: len(searched) // _STALL_WINDOW * _STALL_WINDOW]
+    high = (whole > math.floor(shift + _STALL_LEVEL * scale)).reshape(-1, _STALL_WINDOW)
+    if np.count_nonzero(high) < _STALL_MIN_SAMPLES:
+        return _ALWAYS_TRIMMED
+    peak = (high.sum(axis=1) >= _STALL_MIN_SAMPLES).tobytes().find(1)
+    ended = high[:, -1].tobytes().find(0, peak) if peak >= 0 else -1
+    end = _ALWAYS_TRIMMED + (ended + 1) * _STALL_WINDOW
     return end if end < len(searched) else _ALWAYS_TRIMMED

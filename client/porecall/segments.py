@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct
@@ -96,19 +97,20 @@ def cut(steps: int, longest: int, overlap: int) -> list[tuple[int, int]]:
 def stitch(prepared: PreparedRead, calls: Sequence[SegmentCall]) -> Call:
     """Keep from each segment the bases that start on its side of the middle of each overlap."""
     spans, read, stride = prepared.spans, prepared.read, prepared.card.stride
-    joins = [(spans[index][0] + spans[index - 1][1]) // 2 for index in range(1, len(spans))]
-    bounds = [0, *joins, spans[-1][1]]
+    joins = [(before[1] + after[0]) // 2 for before, after in pairwise(spans)]
+    bounds = pairwise([0, *joins, spans[-1][1]])
     bases, qualities, moves = [], [], []
-    for index, call in enumerate(calls):
-        counts = {len(call.bases), len(call.qualities), call.moves.count(1)}
-        if len(counts) > 1 or len(call.moves) != spans[index][1] - spans[index][0]:
+    for call, (start, stop), (first, end) in zip(calls, spans, bounds, strict=True):
+        count = np.count_nonzero(np.frombuffer(call.moves, np.bool_))
+        if not len(call.bases) == len(call.qualities) == count or len(call.moves) != stop - start:
             raise Uncallable(State.FAILED, "the server's answer does not fit the signal")
-        first, end = bounds[index] - spans[index][0], bounds[index + 1] - spans[index][0]
-        kept = slice(call.moves.count(1, 0, first), call.moves.count(1, 0, end))
+        kept = slice(
+            call.moves.count(1, 0, first - start), count - call.moves.count(1, end - start)
+        )
         bases.append(call.bases[kept])
         qualities.append(call.qualities[kept])
-        moves.append(call.moves[first:end])
-    steps = np.flatnonzero(np.frombuffer(b"".join(moves), np.bool_))
+        moves.append(call.moves[first - start : end - start])
+    (steps,) = np.frombuffer(b"".join(moves), np.bool_).nonzero()
     if len(steps) < MIN_BASES:
         raise Uncallable(State.FILTERED, "too short")
     order = -1 if prepared.card.is_rna else 1  # RNA passes the pore 3′ first.

@@ -7,10 +7,11 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Generic
+
+from msgspec import Struct
 
 from porecall import wire
 from porecall.connection import Connection
@@ -42,8 +43,7 @@ _OVERTAKE_S, _OVERTAKE_BLIND_S = 0.5, 5.0
 _ALL = "all replicas"
 
 
-@dataclass(slots=True)
-class _Entry(Generic[ItemT]):
+class _Entry(Struct, Generic[ItemT], gc=False):
     route: Route
     item: ItemT
     samples: int
@@ -135,7 +135,7 @@ class Stream(Generic[ItemT, AnswerT]):
                 most = min(most, lane.window_samples // 3, work // len(lanes))
             numbers, samples = [], 0
             for number, entry in self._unsent.items():
-                if entry.route is not route and entry.route != route:
+                if entry.route != route:
                     break
                 numbers.append(number)
                 if (samples := samples + entry.samples) >= most or len(numbers) == _REQUEST_ITEMS:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from msgspec import Struct
 
 from porecall.card import MAX_SEGMENT_SAMPLES
 from porecall.segments import Segment, SegmentCall
@@ -21,6 +22,8 @@ KEEPALIVE_S = 10
 INSTANCE_KEY = "porecall-instance"
 STOPPING = "the server is stopping"
 
+_SAMPLE = np.dtype("<i2")
+
 CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.keepalive_time_ms", KEEPALIVE_S * 1000),
@@ -33,8 +36,7 @@ CHANNEL_OPTIONS = (
 )
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(Struct, frozen=True):
     model: str
     fingerprint: str
     live: bool = False
@@ -102,8 +104,12 @@ class CallReplies:
             if isinstance(answer, Fault):
                 response.replies.add(id=number, error=pack_error(answer))
             else:
-                call = pb.Call(bases=answer.bases, qualities=answer.qualities, moves=answer.moves)
-                response.replies.add(id=number, call=call)
+                call = response.replies.add(id=number).call
+                call.bases, call.qualities, call.moves = (
+                    answer.bases,
+                    answer.qualities,
+                    answer.moves,
+                )
         return response.SerializeToString()
 
     def unpack_response(self, data: bytes) -> list[tuple[int, SegmentCall | Fault]]:
@@ -133,7 +139,7 @@ class BasecallRpc(CallReplies):
 
 def segment_fields(number: int, segment: Segment) -> dict[str, Any]:
     """A `Segment` message's. Protobuf takes them in its place, which saves copying the signal."""
-    signal = segment.signal.astype("<i2", copy=False).tobytes()
+    signal = segment.signal.astype(_SAMPLE, copy=False).tobytes()
     return {"id": number, "signal": signal, "shift": segment.shift, "scale": segment.scale}
 
 
@@ -146,7 +152,7 @@ def unpack_segment(message: pb.Segment) -> Segment | Fault:
         return Fault(Cause.INVALID, f"{rule}, not {len(signal) // 2}")
     if not (abs(shift) <= 1e6 and 1e-3 <= scale <= 1e6):
         return Fault(Cause.INVALID, f"a shift of {shift:g} or scale of {scale:g} is out of range")
-    return Segment(np.frombuffer(signal, "<i2"), shift, scale)
+    return Segment(np.frombuffer(signal, _SAMPLE), shift, scale)
 
 
 def pack_error(fault: Fault) -> pb.Error:
@@ -160,5 +166,6 @@ def unpack_error(error: pb.Error) -> Fault:
 
 def _answer(reply: pb.BasecallReply) -> SegmentCall | Fault:
     if reply.HasField("call"):
-        return SegmentCall(reply.call.bases, reply.call.qualities, reply.call.moves)
+        call = reply.call
+        return SegmentCall(call.bases, call.qualities, call.moves)
     return unpack_error(reply.error)
