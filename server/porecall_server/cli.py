@@ -37,14 +37,31 @@ def parser() -> Parser:
         metavar="NAME",
         help="what clients get for its chemistry if they name no model; can be repeated",
     )
-    add("--device", choices=["auto", "cpu"], default="auto", help="only the CPU is supported")
-    add("--threads", type=positive_int, metavar="N", help="batches at once; default: one a core")
+    add(
+        "--device",
+        default="auto",
+        metavar="D",
+        help="auto, cpu, cuda:all or cuda:0,1; default: every GPU if they work, else the CPU",
+    )
+    add(
+        "--gpu-memory",
+        type=float,
+        metavar="GB",
+        help="the most to take of each GPU's memory; default: 70%% of what is free",
+    )
+    add(
+        "--threads", type=positive_int, metavar="N", help="CPU batches at once; default: one a core"
+    )
     add(
         "--batchsize",
         type=positive_int,
-        default=24,
         metavar="N",
-        help="a batch holds the samples of N full segments; default: %(default)s",
+        help="full segments computed together; default: 24 on a CPU, and measured on a GPU",
+    )
+    add(
+        "--check",
+        action="store_true",
+        help="do not serve: test and time each model, or each --default-model, on this device",
     )
     add("--max-streams", type=positive_int, default=256, metavar="N", help="default: %(default)s")
     add(
@@ -71,6 +88,11 @@ def main(argv: Sequence[str], engine_class: "type[Engine] | None" = None) -> int
     arguments = parser().parse_args(argv)
     if arguments.models and not arguments.models.is_dir():
         raise UsageError(f"--models {arguments.models} is not a folder")
+    if arguments.check:
+        engine = open_engine(arguments, engine_class=engine_class)
+        from porecall_server.check import check
+
+        return 0 if check(engine, arguments.default_model) else 1
     arguments.listen = str(Address.parse(arguments.listen))
     calls_closed, metrics_closed = closed_ports(arguments)
     limit_blas_threads()
@@ -119,6 +141,24 @@ def limit_blas_threads() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+def open_engine(
+    arguments: argparse.Namespace,
+    model_files: tuple[Path, ...] = (),
+    engine_class: "type[Engine] | None" = None,
+) -> "Engine":
+    limit_blas_threads()
+    from porecall_server.gpu.choice import DeviceChoice
+
+    choice = DeviceChoice.parse(arguments.device, arguments.gpu_memory)
+    from porecall_server.engine import Engine
+    from porecall_server.resources import usable_cores
+    from porecall_server.store import Store, default_store
+
+    store = Store(arguments.models or default_store(), model_files)
+    threads = arguments.threads or usable_cores()
+    return (engine_class or Engine)(store, threads, arguments.batchsize, choice)
+
+
 def start(
     arguments: argparse.Namespace,
     on_ready: Callable[[str], None],
@@ -127,26 +167,20 @@ def start(
     engine_class: "type[Engine] | None" = None,
     tls: "Identity | None" = None,
 ) -> None:
-    limit_blas_threads()
+    engine = open_engine(arguments, model_files, engine_class)
     import asyncio
 
     from porecall.wire import Route
-    from porecall_server.engine import Engine
-    from porecall_server.resources import usable_cores, usable_memory_bytes
     from porecall_server.server import Settings, serve
-    from porecall_server.store import Store, default_store, describe
+    from porecall_server.store import describe
 
-    workers = arguments.threads or usable_cores()
-    store = Store(arguments.models or default_store(), model_files)
-    batch_bytes = usable_memory_bytes() // 4 // workers
-    engine = (engine_class or Engine)(store, arguments.batchsize, batch_bytes)
+    workers = engine.workers["cpu"]
     defaults = [*arguments.default_model, *(describe(path).name for path in model_files)]
     for name in defaults:
         engine.load(Route(name, ""))
-    log.info("%d threads on %s; models from %s", workers, engine.device, store.folder)
+    log.info("%d threads on %s; models from %s", workers, engine.device, engine.store.folder)
     settings = Settings(
         listen=arguments.listen,
-        workers=workers,
         default_models=defaults,
         max_streams=arguments.max_streams,
         queue_samples=arguments.queue_samples,

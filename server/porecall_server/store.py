@@ -43,10 +43,13 @@ class Store:
 
     def scan(self) -> dict[str, StoredModel]:
         """The models there are now, by the name in their card. Later places take precedence."""
-        bundled = next((folder for folder in _BUNDLED if folder.is_dir()), _BUNDLED[0])
-        paths = [*_model_files(bundled), *_model_files(self.folder), *self._extra_files]
-        models = (describe(path, bundled=path.parent == bundled) for path in paths)
-        return {model.name: model for model in models}
+        own = map(describe, [*_model_files(self.folder), *self._extra_files])
+        return {model.name: model for model in [*bundled_models(), *own]}
+
+
+def bundled_models() -> list[StoredModel]:
+    folder = next((folder for folder in _BUNDLED if folder.is_dir()), _BUNDLED[0])
+    return [describe(path, bundled=True) for path in _model_files(folder)]
 
 
 def _model_files(folder: Path) -> list[Path]:

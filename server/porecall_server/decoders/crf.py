@@ -36,9 +36,10 @@ Bytes = NDArray[np.uint8]
 Four = tuple[Vector, Vector, Vector, Vector]
 
 #: Far beyond what a trained network gives. It keeps every product within float32.
-_SCORE_LIMIT = 12.0
+SCORE_LIMIT = 12.0
 #: No state falls below this share of the best, which keeps slow subnormal numbers away.
-_FLOOR = 1e-12
+FLOOR = 1e-12
+POWER = 0.4
 _ALPHABET = np.frombuffer(b"ACGT", np.uint8)
 
 
@@ -85,7 +86,7 @@ def _rescale(array: Floats, row: int, largest: Vector) -> None:
     states = array.shape[1]
     factor = np.float32(1) / largest_lane(largest)
     for at in range(row * states, (row + 1) * states, LANES):
-        store(array, at, maximum(load(array, at) * factor, _FLOOR))
+        store(array, at, maximum(load(array, at) * factor, FLOOR))
 
 
 @kernel
@@ -104,9 +105,7 @@ def _backward(scores: Floats, stay: float, behind: Floats) -> None:
                 a, b, c, d = _load4(scores, part, LANES)
                 by_p = _split(a, b, c, d)
                 for p in range(4):
-                    store(
-                        scores, part + p * LANES, exp(clamp(by_p[p], -_SCORE_LIMIT, _SCORE_LIMIT))
-                    )
+                    store(scores, part + p * LANES, exp(clamp(by_p[p], -SCORE_LIMIT, SCORE_LIMIT)))
             a, b, c, d = _load4(behind, (t + 1) * states + 4 * q, LANES)
             after = _split(a, b, c, d)
             for p in range(4):
@@ -167,7 +166,7 @@ def _forward(weights: Floats, stay: float, behind: Floats, ahead: Floats, best: 
 
 @inlined
 def _confidence(ahead: Floats, behind: Floats, t: int, state: int) -> float:
-    """Dorado's measure: the posterior of this state or one a base along, to the power 0.4."""
+    """Dorado's measure: the posterior of this state or one a base along, to `POWER`."""
     states = ahead.shape[1]
     products = fill(0.0)
     for at in range(t * states, (t + 1) * states, LANES):
@@ -180,7 +179,7 @@ def _confidence(ahead: Floats, behind: Floats, t: int, state: int) -> float:
             near += ahead[t, earlier] * behind[t, earlier]
         if later != state and later % (states // 4) != state // 4:
             near += ahead[t, later] * behind[t, later]
-    return float(min(near / total, np.float32(1)) ** np.float32(0.4))
+    return float(min(near / total, np.float32(1)) ** np.float32(POWER))
 
 
 @kernel

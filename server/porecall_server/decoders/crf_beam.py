@@ -9,8 +9,8 @@ from porecall_server.kernels.vector import LANES, inlined, kernel
 Floats = NDArray[np.float32]
 
 #: A prefix leaves the beam when its prospects fall below this share of the best one's.
-_LEAST_SHARE = 0.01
-_STAY = 4
+LEAST_SHARE = 0.01
+STAY = 4
 
 
 @inlined
@@ -36,8 +36,7 @@ def beam_path(
     size = width
     prospects_at_start = behind[0].copy()
     for i in range(size):
-        states[0, i] = np.argmax(prospects_at_start)
-        prospects_at_start[states[0, i]] = -1
+        states[0, i] = take_greatest(prospects_at_start)
         spelling[i] = extend(np.uint64(1), states[0, i])
     for t in range(steps):
         for i in range(size):
@@ -46,36 +45,56 @@ def beam_path(
                 new_state[5 * i + base] = 4 * q + base
                 new_weight[5 * i + base] = weight[i] * move_weight(weights, t, p, q, base)
                 new_spelling[5 * i + base] = extend(spelling[i], base)
-            stayed = 5 * i + _STAY
+            stayed = 5 * i + STAY
             new_state[stayed], new_spelling[stayed] = states[t, i], spelling[i]
             new_weight[stayed] = weight[i] * stay
-        # One prefix's move may spell what another spells by staying. The heavier takes both.
-        for stayed in range(_STAY, 5 * size, 5):
-            for moved in range(new_state[stayed] % 4, 5 * size, 5):
-                if new_spelling[moved] == new_spelling[stayed]:
-                    kept = stayed if new_weight[stayed] > new_weight[moved] else moved
-                    new_weight[kept] += new_weight[stayed + moved - kept]
-                    new_weight[stayed + moved - kept] = 0
+        for stayed in range(STAY, 5 * size, 5):
+            merge(stayed, 5 * size, new_state, new_spelling, new_weight)
         best = 0.0
         for candidate in range(5 * size):
             prospects[candidate] = new_weight[candidate] * behind[t + 1, new_state[candidate]]
             best = max(best, prospects[candidate])
-        size = _choose(prospects, 5 * size, best * _LEAST_SHARE, origins[t])
+        size = choose(prospects, 5 * size, best * LEAST_SHARE, origins[t])
         for i in range(size):
             states[t + 1, i], spelling[i] = new_state[origins[t, i]], new_spelling[origins[t, i]]
             weight[i] = new_weight[origins[t, i]] / best
     path, moves = np.empty(steps, np.int64), np.empty(steps, np.uint8)
     i = 0
     for t in range(steps - 1, -1, -1):
-        path[t], moves[t] = states[t + 1, i], origins[t, i] % 5 != _STAY
+        path[t], moves[t] = states[t + 1, i], origins[t, i] % 5 != STAY
         i = origins[t, i] // 5
     return path, moves
 
 
 @inlined
-def _choose(
-    values: NDArray[np.float64], count: int, least: float, chosen: NDArray[np.int32]
-) -> int:
+def take_greatest(values: Floats) -> int:
+    """Give the place of the greatest value, and strike that value out."""
+    top = 0
+    for place in range(len(values)):
+        if values[place] > values[top]:
+            top = place
+    values[top] = -1
+    return top
+
+
+@inlined
+def merge(
+    stayed: int,
+    count: int,
+    states: NDArray[np.int32],
+    spellings: NDArray[np.uint64],
+    weights: NDArray[np.float64],
+) -> None:
+    """One prefix's move may spell what another spells by staying. The heavier takes both."""
+    for moved in range(states[stayed] % 4, count, 5):
+        if spellings[moved] == spellings[stayed]:
+            kept = stayed if weights[stayed] > weights[moved] else moved
+            weights[kept] += weights[stayed + moved - kept]
+            weights[stayed + moved - kept] = 0
+
+
+@inlined
+def choose(values: NDArray[np.float64], count: int, least: float, chosen: NDArray[np.int32]) -> int:
     """Fill `chosen` with the places of the greatest values from `least` up, greatest first."""
     size = 0
     for place in range(count):

@@ -1,0 +1,1 @@
+"""Basecalling on NVIDIA GPUs. Only `device` needs a real one; the rest also runs in a simulator."""

@@ -1,0 +1,47 @@
+"""Opens the GPUs that were asked for, or says why it cannot."""
+
+import importlib.util
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from porecall.errors import UsageError
+from porecall_server.gpu.choice import DeviceChoice, has_driver
+
+if TYPE_CHECKING:
+    from porecall_server.gpu.worker import Gpu
+
+log = logging.getLogger(__name__)
+
+_EXTRAS = "porecall[cuda], or porecall[cuda12] for a V100 or a driver older than 580"
+
+
+def open_gpus(
+    choice: DeviceChoice, prove: "Callable[[list[Gpu]], object]"
+) -> "tuple[list[Gpu], str]":
+    """Give GPUs on which `prove` has worked. Only `auto` may give none, and with the reason."""
+    if choice.text == "cpu":
+        return [], ""
+    if not has_driver():
+        cause = "there is no NVIDIA driver"
+    else:
+        try:
+            gpus = _open(choice)
+            prove(gpus)
+            return gpus, ""
+        except Exception as error:  # CUDA's libraries have no common base for their errors.
+            cause = " ".join(str(error).split())[:400] or type(error).__name__
+        if choice.text == "auto":
+            log.warning("taking the CPU, since the GPU cannot be used: %s", cause)
+    if choice.text != "auto":
+        raise UsageError(f"cannot use --device {choice.text}: {cause}")
+    return [], cause
+
+
+def _open(choice: DeviceChoice) -> "list[Gpu]":
+    if not importlib.util.find_spec("numba_cuda"):
+        raise UsageError(f"NVIDIA's libraries are missing; install {_EXTRAS}")
+    from porecall_server.gpu.device import find_devices
+    from porecall_server.gpu.worker import Gpu
+
+    return [Gpu(device, choice.memory_bytes) for device in find_devices(choice.numbers)]
