@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from porecall.command import Parser, run_command
+from porecall.errors import UsageError
 from porecall_export import from_torch
 
 log = logging.getLogger(__name__)
@@ -19,21 +20,38 @@ def parser() -> Parser:
     listing = commands.add_parser("list", help="show the models that a server here would offer")
     listing.set_defaults(handler=_list)
 
-    importing = commands.add_parser("import", help="convert Dorado's LSTM models")
+    downloading = commands.add_parser("download", help="fetch and import Oxford Nanopore's models")
+    downloading.set_defaults(handler=_download)
+    add = downloading.add_argument
+    add("names", nargs="*", metavar="NAME", help="in full, or as hac, sup@v5.0.0 or hac,5mCG_5hmCG")
+    add("--list", action="store_true", help="show what can be downloaded")
+    source = downloading.add_mutually_exclusive_group()
+    source.add_argument("--chemistry", help="what a short name is for; default: R10.4.1 at 5 kHz")
+    source.add_argument("--data", type=Path, metavar="READS", help="take the chemistry from these")
+    add("--force", action="store_true", help="replace a model that is in the store")
+    add(
+        "--models-directory",
+        type=Path,
+        metavar="DIR",
+        help="Dorado's models, to take from and add to; default: $DORADO_MODELS_DIRECTORY",
+    )
+
+    importing = commands.add_parser("import", help="convert Dorado's models")
     importing.set_defaults(handler=_import)
     importing.add_argument("folders", nargs="+", type=Path, metavar="DORADO_MODEL_DIR")
-    importing.add_argument(
-        "--calibrate",
-        type=Path,
-        metavar="READS",
-        help="a signal file or folder to set the int8 scales from; default: synthetic signal",
-    )
+    for command in (downloading, importing):
+        command.add_argument(
+            "--calibrate",
+            type=Path,
+            metavar="READS",
+            help="a signal file or folder to set the int8 scales from; default: synthetic signal",
+        )
 
     exporting = commands.add_parser("export", help="convert a checkpoint from basecall-train")
     exporting.set_defaults(handler=_export)
     from_torch.add_arguments(exporting)
 
-    for command in (listing, importing, exporting):
+    for command in (listing, downloading, importing, exporting):
         command.add_argument(
             "--models",
             type=Path,
@@ -54,10 +72,41 @@ def _list(arguments: argparse.Namespace, store: Path) -> None:
             rows.append((card.name, card.chemistry, str(card.sample_rate_hz), place, licence))
         else:
             log.warning("%s", model.fault)
+    _print_table(rows)
+    log.info("the store is %s", store)
+
+
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
-    log.info("the store is %s", store)
+
+
+def _download(arguments: argparse.Namespace, store: Path) -> None:
+    from porecall_export import catalogue, download
+    from porecall_export.dorado_config import LICENCE
+    from porecall_server.store import Store
+
+    chemistries = [catalogue.chemistry_named(arguments.chemistry)] if arguments.chemistry else []
+    if arguments.data:
+        chemistries = catalogue.chemistries_in(arguments.data)
+    if arguments.list:
+        rows = [(model.name, model.chemistry) for model in catalogue.published()]
+        wanted = [row for row in rows if row[1] in chemistries or not chemistries]
+        _print_table([("NAME", "CHEMISTRY"), *wanted])
+        return
+    if not arguments.names:
+        raise UsageError("name a model to download, such as hac, or see them all with --list")
+    models = [model for name in arguments.names for model in catalogue.resolve(name, chemistries)]
+    shared = download.dorado_folder(arguments.models_directory)
+    present = {name for name, stored in Store(store).scan().items() if stored.card}
+    log.info("these models are under the %s (%s)", LICENCE, download.LICENCE_URL)
+    for model in dict.fromkeys(models):
+        if model.name in present and not arguments.force:
+            log.info("%s is in %s already", model.name, store)
+        else:
+            download.install(model, store, shared, arguments.calibrate)
+            log.info("installed %s for %s into %s", model.name, model.chemistry, store)
 
 
 def _import(arguments: argparse.Namespace, store: Path) -> None:
