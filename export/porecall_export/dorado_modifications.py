@@ -66,12 +66,14 @@ class _Converter:
             raise ModelError(f"config.toml has no layer for {min(self._unread)}")
         network = graph.finish(graph.node("Softmax", logits, axis=1), self._classes)
         declare = helper.make_tensor_value_info
-        sites: list[str | int] = ["sites", 2] if modifying.chunk_samples else ["sites"]
+        chunked = modifying.chunk_samples > 0
+        kmer_shape: list[str | int] = ["batch", "columns", modifying.kmer_bases]
+        network.graph.input.append(declare("kmers", TensorProto.UINT8, kmer_shape))
+        places = (
+            {"sites": ("sites", 2), "origins": ("batch",)} if chunked else {"sites": ("sites",)}
+        )
         network.graph.input.extend(
-            [
-                declare("kmers", TensorProto.UINT8, ["batch", "columns", modifying.kmer_bases]),
-                declare("sites", TensorProto.INT64, sites),
-            ]
+            declare(name, TensorProto.INT64, places[name]) for name in places
         )
         scores = declare("scores", TensorProto.FLOAT, ["sites", self._classes])
         network.graph.output[0].CopyFrom(scores)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from porecall_server.kernels.tile import (
     DEPTH_GROUP,
@@ -64,7 +64,7 @@ class Convolution:
         output_grid: Grid | None,
         one_hot: bool = False,
     ) -> None:
-        self._layer, self._one_hot = layer, one_hot
+        self._layer, self._one_hot, self.stride = layer, one_hot, layer.stride
         self._outputs, _, self._taps = layer.weight.shape
         self._blank = input_grid.zero_point if input_grid else (_CODES - 1) * one_hot
         self._output_type = np.uint8 if output_grid else np.float32
@@ -88,15 +88,23 @@ class Convolution:
         self._terms = aligned_copy(terms)
 
     def steps(self, input_steps: int) -> int:
-        return (input_steps + 2 * self._layer.padding - self._taps) // self._layer.stride + 1
+        return (input_steps + 2 * self._layer.padding - self._taps) // self.stride + 1
 
-    def __call__(self, x: NDArray[Any], steps: NDArray[np.int64] | None = None) -> NDArray[Any]:
-        """Give every step of each row, or only those named."""
-        layer, (rows, length, channels) = self._layer, x.shape
-        steps = np.arange(self.steps(length)) if steps is None else steps
-        padded = np.full((rows, length + 2 * layer.padding, channels), self._blank, x.dtype)
+    def inner(self, steps: range) -> range:
+        """The output's steps whose windows lie wholly within these steps of the input."""
+        first, end = steps.start + self._layer.padding, steps.stop + self._layer.padding
+        return range(-(-first // self.stride), (end - self._taps) // self.stride + 1)
+
+    def __call__(self, x: NDArray[Any]) -> NDArray[Any]:
+        rows, steps = np.ogrid[: len(x), : self.steps(x.shape[1])]
+        return self.at(x, rows, steps)
+
+    def at(self, x: NDArray[Any], rows: ArrayLike, steps: NDArray[np.int64]) -> NDArray[Any]:
+        """Compute only output[rows, steps]."""
+        layer, (count, length, channels) = self._layer, x.shape
+        padded = np.full((count, length + 2 * layer.padding, channels), self._blank, x.dtype)
         padded[:, layer.padding : layer.padding + length] = x
-        starts = (np.arange(rows)[:, None] * padded.shape[1] + steps * layer.stride) * channels
+        starts = (np.multiply(rows, padded.shape[1]) + steps * self.stride) * channels
         outputs = np.empty((starts.size, self._terms.shape[1]), self._output_type)
         windows = padded.ravel(), starts.ravel(), self._taps * channels
         if self._weights.dtype == np.int32:
@@ -107,7 +115,7 @@ class Convolution:
         else:
             options = self._terms, layer.swish, self._one_hot, self._output_type is np.uint8
             _convolve_floats(*windows, self._weights, *options, outputs)
-        return outputs.reshape(rows, len(steps), -1)[..., : self._outputs]
+        return outputs.reshape(*starts.shape, -1)[..., : self._outputs]
 
 
 @inlined

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from porecall.card import Modifying
-
-Places = NDArray[np.int64]
+from porecall.modifications.sites import Places
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,8 +13,8 @@ class Layout:
     #: [rows, columns]: the excerpt's sample for each column of `signal`, and of `kmers`.
     samples: Places
     kmer_samples: Places
-    #: The network's input of that name.
-    sites: Places
+    #: The network's other inputs.
+    places: dict[str, Places]
 
 
 def lay_windows(starts: Places, window_samples: int, stride: int) -> Layout:
@@ -33,7 +31,7 @@ def lay_windows(starts: Places, window_samples: int, stride: int) -> Layout:
     samples = (np.repeat(starts[order] - columns, lengths) + np.arange(lengths.sum()))[None]
     steps = np.empty_like(starts)
     steps[order] = columns // stride
-    return Layout(samples, samples, steps)
+    return Layout(samples, samples, {"sites": steps})
 
 
 def lay_chunks(
@@ -48,10 +46,12 @@ def lay_chunks(
     size, every = modifying.chunk_samples, modifying.kmer_samples
     samples = starts[:, None] + np.arange(size)
     kmer_samples = samples[:, every - 1 :: every].copy()
+    origins = starts.copy()
     for row in np.flatnonzero(starts + size > excerpt_samples):
+        origins[row] = excerpt_samples + 2 * size * (row + 1)
         held = excerpt_samples - starts[row]
         samples[row] = np.resize(samples[row, :held], size)
         kmer_samples[row] = np.resize(kmer_samples[row, : max(held // every, 1)], size // every)
     rows = np.repeat(np.arange(len(starts)), np.diff(first_sites, append=len(site_samples)))
     steps = (site_samples - starts[rows]) // stride
-    return Layout(samples, kmer_samples, np.stack([rows, steps], axis=1))
+    return Layout(samples, kmer_samples, {"sites": np.stack([rows, steps], 1), "origins": origins})

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from porecall.card import ModelCard
 from porecall.errors import ModelError
+from porecall.modifications.sites import Places
 from porecall_server.kernels.lstm import LstmLayer
 from porecall_server.lowering.cpu import Tensors
 from porecall_server.modifications.convolution import Convolution, ConvolutionLayer
@@ -36,6 +37,7 @@ class Int8SiteNetwork:
     def __init__(self, graph: onnx.GraphProto, card: ModelCard) -> None:
         assert card.modifying
         self._modifying, self._classes = card.modifying, card.decoding.scores_per_step
+        self._stride = card.stride
         constants = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
         kinds = [node.op_type for node in graph.node]
         if [kinds.count(kind) for kind in ("Cast", "Concat", "LSTM", "MatMul")] != [1, 1, 2, 1]:
@@ -76,25 +78,39 @@ class Int8SiteNetwork:
         joint = np.concatenate([signal, reduce(_apply, self._kmers, inputs["kmers"])], axis=2)
         sites = inputs["sites"]
         if self._modifying.chunk_samples:
-            sequences = self._merge(joint)
+            sequences = self._merge_chunks(joint, inputs["origins"])
             # The linear layer may give several of the output's steps for each of its own.
-            rows, (steps, parts) = (
-                sites[:, 0],
-                divmod(sites[:, 1], len(self._bias) // self._classes),
-            )
+            steps, parts = np.divmod(sites[:, 1], len(self._bias) // self._classes)
+            rows = sites[:, 0]
         else:
-            layers = [*self._signal, self._merge]
-            length = reduce(lambda n, each: each.steps(n), layers, self._modifying.window_samples)
-            needed, places = np.unique(sites[:, None] + np.arange(length), return_inverse=True)
-            sequences = self._merge(joint, needed)[0][places.reshape(-1, length)]
-            rows, steps, parts = np.arange(len(sites)), np.full(len(sites), length - 1), 0
+            sequences, rows = self._merge_windows(joint, sites), np.arange(len(sites))
+            steps, parts = np.full_like(sites, sequences.shape[1] - 1), np.zeros_like(sites)
         hidden = self._values.take(self._recur(sequences, rows, steps))
         logits = np.einsum("su,uc->sc", hidden, self._weight) + self._bias
         logits = logits.reshape(len(sites), -1, self._classes)[np.arange(len(sites)), parts]
         odds: NDArray[np.float32] = np.exp(logits - logits.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True, dtype=np.float32)
 
-    def _recur(self, sequences: Bytes, rows: NDArray[np.int64], steps: NDArray[np.int64]) -> Bytes:
+    def _merge_windows(self, joint: Bytes, first_steps: Places) -> Bytes:
+        length = len(_inner([*self._signal, self._merge], self._modifying.window_samples))
+        needed, places = np.unique(first_steps[:, None] + np.arange(length), return_inverse=True)
+        merged: Bytes = self._merge.at(joint, 0, needed)
+        return merged[places.reshape(-1, length)]
+
+    def _merge_chunks(self, joint: Bytes, origins: Places) -> Bytes:
+        """Where chunks overlap, a step that sees the padding of neither is computed once."""
+        size, length = self._modifying.chunk_samples, self._merge.steps(joint.shape[1])
+        of_signal = _inner([*self._signal, self._merge], size)
+        of_kmers = _inner([*self._kmers, self._merge], size // self._modifying.kmer_samples)
+        steps = np.arange(length)
+        shared = np.isin(steps, of_signal) & np.isin(steps, of_kmers)
+        samples = origins[:, None] + steps * self._stride * self._merge.stride
+        keys = np.where(shared, samples, -1 - np.arange(samples.size).reshape(samples.shape))
+        _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+        merged: Bytes = self._merge.at(joint, *np.divmod(firsts, length))
+        return merged[places.reshape(-1, length)]
+
+    def _recur(self, sequences: Bytes, rows: Places, steps: Places) -> Bytes:
         """The second LSTM's output at each site. It runs back only as far as a row's first site."""
         count, length, _ = sequences.shape
         flat = np.ascontiguousarray(sequences).reshape(count * length, -1)
@@ -107,6 +123,11 @@ class Int8SiteNetwork:
 
 def _apply(x: NDArray[Any], convolution: Convolution) -> NDArray[Any]:
     return convolution(x)
+
+
+def _inner(layers: Sequence[Convolution], columns: int) -> range:
+    """The steps that the layers make of so many columns with no help from padding."""
+    return reduce(lambda steps, layer: layer.inner(steps), layers, range(columns))
 
 
 def _layer(node: onnx.NodeProto, activation: str, constants: Tensors) -> ConvolutionLayer:

@@ -2,6 +2,9 @@
 
 The network takes `signal`, float32 [rows, 1, columns]; `kmers`, uint8 [rows, columns, bases], with
 4 for no base; and `sites`, int64. It gives `scores`, [sites, 1 + codes].
+
+A model with chunks also declares `origins`, int64 [rows], which no node reads: with the rows laid
+from these samples on, any that overlap are alike there. A lowering may use that to save work.
 """
 
 from typing import Any
@@ -73,7 +76,7 @@ class ModificationsTask:
         lengths = np.diff(excerpt.starts[1:], prepend=0, append=samples)
         base_at = np.repeat(np.arange(len(lengths)), lengths).take(layout.kmer_samples, mode="clip")
         kmers = sliding_window_view(bases, modifying.kmer_bases).take(base_at, axis=0)
-        return {"signal": signal[:, None], "kmers": kmers, "sites": layout.sites}
+        return {"signal": signal[:, None], "kmers": kmers, **layout.places}
 
     def answer(self, prepared: Prepared, outputs: dict[str, NDArray[Any]]) -> bytes:
         scores = outputs["scores"]
