@@ -1,6 +1,5 @@
 """basecall-eval as users run it, and its page in a real browser."""
 
-import html
 import json
 import os
 import re
@@ -11,11 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from browser import inspect
 from planted_errors import edited, noisy, on_either_strand, plant, write_fasta, write_fastq
 from porecall.errors import PorecallError, UsageError
 from porecall_models.evaluation.cli import main
 from porecall_models.simulate.reads import random_genome
-from tools import run_tool, tool
+from tools import tool
 
 GENOME = random_genome(3000, seed=3)["simulated"]
 STRANGER = random_genome(3000, seed=4)["simulated"]
@@ -118,48 +118,21 @@ def test_a_missing_or_failing_racon_is_named(tmp_path, monkeypatch):
         basecall_eval("calls.fq", "--consensus")
 
 
-#: The page allows no script, so a frame around it does the measuring.
-INSPECTOR = """<iframe src="page.html" width="%d" height="900"></iframe><pre></pre><script>
-onload = () => {
-  const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
-  const box = element => element.getBoundingClientRect();
-  const meet = (a, b) => a.left < b.right && b.left < a.right
-    && a.top + 3 < b.bottom && b.top + 3 < a.bottom;
-  const labels = all("svg text");
-  document.querySelector("pre").textContent = JSON.stringify({
-    heads: all("#identity thead th").map(head => head.innerText),
-    cells: all("#identity tbody tr:first-child td").map(cell => cell.innerText),
-    plots: all("svg").map(plot => plot.closest("section").id),
-    bars: all("#rates rect.s0").map(bar => box(bar).height),
-    colours: all("#rates i, #rates rect").map(mark => frames[0].getComputedStyle(mark).color),
-    foreign: all("img, script, link, [src], [href]").length,
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    clashes: labels.filter(a => labels.some(b => a != b && meet(box(a), box(b))))
-      .map(label => label.textContent),
-  });
-};
-</script>"""
-
-
 @pytest.mark.parametrize("width", [400, 1200])
 def test_a_browser_shows_the_figures_and_plots_and_names_stay_text(tmp_path, width):
     name = '<img src=x> "$sections" &amp; ü.fq'
     rng = np.random.default_rng(1)
     write_fastq(Path(name), on_either_strand([noisy(GENOME, rng, 0.1) for _ in range(12)]))
     basecall_eval("calls.fq", name, "--rounds", "1", "--html", "page.html")
-    (tmp_path / "inspector.html").write_text(INSPECTOR % width)
-    document = run_tool(
-        "chromium",
-        "--headless",
-        "--no-sandbox",
-        "--disable-background-networking",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        "--allow-file-access-from-files",
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--dump-dom",
-        (tmp_path / "inspector.html").as_uri(),
-    ).stdout
-    seen = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", document)[1]))
+    seen = inspect(
+        tmp_path / "page.html",
+        width,
+        heads='texts("#identity thead th")',
+        cells='texts("#identity tbody tr:first-child td")',
+        plots='all("svg").map(plot => plot.closest("section").id)',
+        bars='all("#rates rect.s0").map(bar => box(bar).height)',
+        colours='all("#rates i, #rates rect").map(mark => style(mark).color)',
+    )
     assert (seen["heads"], seen["cells"][0]) == (["calls.fq", name], "99.00%")
     assert (
         " ".join(seen["plots"]) == "identity rates shared consensus quality-by-base quality-by-read"
@@ -167,4 +140,3 @@ def test_a_browser_shows_the_figures_and_plots_and_names_stay_text(tmp_path, wid
     assert [height > 10 for height in seen["bars"]] == [False, False, True]
     assert seen["colours"] == seen["colours"][:2] * 4
     assert seen["colours"][0] != seen["colours"][1]
-    assert (seen["foreign"], seen["overflow"], seen["clashes"]) == (0, 0, [])

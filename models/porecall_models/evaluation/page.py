@@ -1,49 +1,28 @@
 """Writes an evaluation as one HTML page that loads nothing and runs no script."""
 
 from collections.abc import Sequence
-from html import escape
-from importlib.resources import files
 from operator import attrgetter
-from string import Template
 
-from porecall_models.evaluation.plots import COLOURS, bar_plot, line_plot
+from porecall.report import markup
+from porecall.report.plots import bar_plot, keyed, line_plot
 from porecall_models.evaluation.results import CallSet, Evaluation
-from porecall_models.evaluation.tables import (
-    CONSENSUS_CLASSES,
-    ERROR_KINDS,
-    Table,
-    printable,
-    tables,
-)
+from porecall_models.evaluation.tables import CONSENSUS_CLASSES, ERROR_KINDS, Table, tables
 
 
 def html_page(evaluation: Evaluation) -> str:
-    sets = evaluation.call_sets
-    template = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
-    return template.substitute(
-        reference=escape(printable(evaluation.reference)),
-        version=escape(evaluation.porecall_version),
-        sections="\n".join(_section(table, sets) for table in tables(evaluation)),
+    method = (
+        f"Against {evaluation.reference}, by porecall {evaluation.porecall_version} with "
+        "minimap2's map-ont preset."
     )
+    sections = (_section(table, evaluation.call_sets) for table in tables(evaluation))
+    return markup.document("Basecall evaluation", markup.tag("p", method), *sections)
 
 
 def _section(table: Table, sets: Sequence[CallSet]) -> str:
     """The table's heads are also the plot's legend."""
-    heads = "".join(
-        f'<th scope="col"><i class="s{number % COLOURS}"></i>{escape(printable(one.name))}</th>'
-        for number, one in enumerate(sets)
-    )
-    rows = "".join(
-        f'<tr><th scope="row">{escape(label)}</th>'
-        + "".join(f"<td>{escape(cell)}</td>" for cell in cells)
-        + "</tr>"
-        for label, *cells in table.rows
-    )
-    return (
-        f'<section id="{table.key}"><h2>{escape(table.title)}</h2><p>{escape(table.note)}</p>'
-        f'<div class="pair"><div class="table"><table><thead><tr><td></td>{heads}</tr></thead>'
-        f"<tbody>{rows}</tbody></table></div>{_plot(table.key, sets)}</div></section>"
-    )
+    heads = ["", *(keyed(number, one.name) for number, one in enumerate(sets))]
+    figures = markup.table(heads, table.rows)
+    return markup.section(table.key, table.title, table.note, figures, _plot(table.key, sets))
 
 
 def _plot(key: str, sets: Sequence[CallSet]) -> str:
@@ -55,7 +34,7 @@ def _plot(key: str, sets: Sequence[CallSet]) -> str:
         case "shared":
             return _kinds_plot(sets, "shared_errors.{}.shared_percent", "% of errors shared")
         case "consensus":
-            series = [(printable(one.name), _consensus_rates(one)) for one in sets]
+            series = [(one.name, _consensus_rates(one)) for one in sets]
             groups = [name.replace("Homo", "Homo- ") for name in CONSENSUS_CLASSES.values()]
             return bar_plot(series, groups, "Errors in 10 kb")
         case "quality-by-base" | "quality-by-read":
@@ -70,13 +49,13 @@ def _identity_plot(sets: Sequence[CallSet]) -> str:
     for one, row in zip(sets, counts, strict=True):
         identities = range(lowest, len(row)) if any(row) else ()
         points = [(at, 100 * sum(row[at:]) / one.totals.reads) for at in identities]
-        series.append((printable(one.name), points))
+        series.append((one.name, points))
     return line_plot(series, "Usual identity, %", "% of all reads that reach it")
 
 
 def _kinds_plot(sets: Sequence[CallSet], path: str, y_label: str) -> str:
     series = [
-        (printable(one.name), [attrgetter(path.format(kind))(one) or 0 for kind in ERROR_KINDS])
+        (one.name, [attrgetter(path.format(kind))(one) or 0 for kind in ERROR_KINDS])
         for one in sets
     ]
     return bar_plot(series, list(ERROR_KINDS.values()), y_label)
@@ -94,5 +73,5 @@ def _quality_plot(sets: Sequence[CallSet], path: str) -> str:
     for one in sets:
         bins = attrgetter(path)(one.quality) if one.quality else ()
         points = [(each.predicted, each.observed) for each in bins if each.well_filled]
-        series.append((printable(one.name), points))
+        series.append((one.name, points))
     return line_plot(series, "Predicted Phred", "Observed Phred", diagonal=True)
