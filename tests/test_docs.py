@@ -30,7 +30,7 @@ def test_the_python_examples_run(tmp_path, r9_file):
         [sys.executable, "-c", "".join(code)], cwd=tmp_path, text=True
     )
     lines = printed.splitlines()
-    assert (lines[0].split()[:2], len(lines)) == (["True", "24"], 1 + 24 + 2)
+    assert (lines[0].split()[:2], len(lines)) == (["True", "24"], 1 + 1 + 24 + 2)
     assert lines[-2:] == ["[('written', '')]"] * 2
 
 

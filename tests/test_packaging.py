@@ -1,7 +1,10 @@
+import os
 import subprocess
 import sys
 import tomllib
-import zipfile
+from itertools import product
+
+import pytest
 
 from processes import BIN
 from real_data import ROOT
@@ -30,21 +33,60 @@ def test_the_client_alone_lists_some_of_the_wholes_dependencies():
     assert alone == whole[: len(alone)]
 
 
-def build_wheel(source, folder):
-    subprocess.run([BIN / "uv", "build", "--quiet", "--wheel", "-o", folder, source], check=True)
-    (wheel,) = folder.glob("*.whl")
-    return wheel
+@pytest.mark.parametrize(
+    ("system", "python"),
+    [
+        *product(["windows", "aarch64-apple-darwin", "linux"], ["3.10", "3.14"]),
+        ("x86_64-apple-darwin", "3.13"),  # The last that lib-pod5 was built for there.
+    ],
+)
+def test_the_clients_needs_resolve_from_wheels_alone(system, python):
+    target = "--python-version", python, "--python-platform", system, "--only-binary", ":all:"
+    command = [BIN / "uv", "pip", "compile", "--quiet", ROOT / "client" / "pyproject.toml", *target]
+    assert "grpcio==" in subprocess.check_output(command, text=True)
 
 
-def test_the_wheel_finds_its_own_bundled_models(tmp_path):
-    with zipfile.ZipFile(build_wheel(ROOT, tmp_path)) as wheel:
-        wheel.extractall(site := tmp_path / "site")
-    code = (
-        "import porecall, porecall_server.store as s;"
-        "print(*(m.path for m in s.Store(s.default_store()).scan().values()))"
+def install(source, site):
+    """The project alone. Its dependencies are those of the tests."""
+    command = [BIN / "uv", "pip", "install", "--quiet", "--no-deps", "--python", sys.executable]
+    subprocess.run([*command, "--target", site, source], check=True)
+    files = (path.relative_to(site) for path in site.glob("porecall*/**/*") if path.is_file())
+    return sorted(path for path in files if not path.parts[0].endswith(".dist-info"))
+
+
+def test_the_wheel_the_source_archive_and_a_git_url_give_the_same_working_install(
+    tmp_path, r9_file
+):
+    subprocess.run(
+        [BIN / "uv", "build", "--quiet", "--sdist", "--wheel", "-o", tmp_path, ROOT], check=True
     )
-    paths = subprocess.check_output([sys.executable, "-c", code], cwd=site, text=True).split()
-    assert str(site / "porecall_server" / "bundled" / "porecall_r9.4.1@v1.onnx") in paths
+    (wheel,), (archive,) = tmp_path.glob("*.whl"), tmp_path.glob("*.tar.gz")
+    # A repository of the files as they are now, which need not all be committed.
+    git = [
+        "git",
+        "--git-dir",
+        tmp_path / "repo",
+        "--work-tree",
+        ROOT,
+        "-c",
+        "user.name=-",
+        "-c",
+        "user.email=-",
+    ]
+    for step in ["init", "--quiet"], ["add", "--all"], ["commit", "--quiet", "--message", "-"]:
+        subprocess.run([*git, *step], check=True, cwd=ROOT)
+    files = install(wheel, site := tmp_path / "site")
+    assert install(archive, tmp_path / "from_archive") == files
+    assert install(f"git+{(tmp_path / 'repo').as_uri()}", tmp_path / "from_git") == files
+
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
+    where = "import porecall_server.store as s; print(s.Store(s.default_store()).scan())"
+    assert str(ROOT) not in subprocess.check_output([sys.executable, "-c", where], **options)
+    job = r9_file, "-o", "a.bam", "--kit-name", "EXP-NBD104", "--report", "a.html"
+    log = subprocess.check_output(
+        [site / "bin" / "basecall-client", *job], stderr=subprocess.STDOUT, **options
+    )
+    assert "24 reads: 24 written" in log
 
 
 def test_the_client_installs_alone_and_calls_through_a_server(tmp_path, server, r9_file):
