@@ -47,11 +47,9 @@ def simulated_calls(network: onnx.ModelProto, card: ModelCard) -> Calls:
     mean_steps = max(card.sample_rate_hz / (130 if card.is_rna else 400) / stride, 1)
     while True:
         codes = random.integers(4, size=_SIMULATED_BASES, dtype=np.uint8)
-        if table is None:
-            levels = random.normal(0, 1, len(codes))
-        else:
-            levels = table[kmer_codes(codes, modifying.kmer_bases, modifying.level_base or 0)]
-        levels = levels + random.normal(0, random.uniform(0.05, 0.3), len(codes))
+        kmers = kmer_codes(codes, modifying.kmer_bases, modifying.level_base or 0)
+        usual = random.normal(0, 1, len(codes)) if table is None else table[kmers]
+        levels = usual + random.normal(0, random.uniform(0.05, 0.3), len(codes))
         dwells = stride * random.geometric(1 / mean_steps, len(codes))
         starts = np.cumsum(dwells) - dwells
         current = np.roll(np.repeat(levels, dwells), random.integers(-stride, stride))

@@ -1,4 +1,7 @@
-"""What the `config.toml` and folder name of one of Dorado's modified-base models say about it."""
+"""What the `config.toml` and folder name of one of Dorado's modified-base models say about it.
+
+The layers that older kinds leave unsaid are those of Dorado 1.4.0 (`modbase/nn/ModBaseModel.cpp`).
+"""
 
 import re
 from dataclasses import dataclass
@@ -17,6 +20,7 @@ _NAME = re.compile(r"(.+?@v[\d.]+)_(.+)@v(\d+)(?:\.(\d+))?(?:\.(\d+))?")
 #: An excerpt this long fills the kernels' rows, and its tensors stay small.
 _EXCERPT_SAMPLES = 48_000
 _CHUNKED = "conv_lstm_v2", "conv_lstm_v3"
+_CONVOLUTIONS = ("convolution", "swish"), ("convolution", "tanh")
 
 
 @dataclass(frozen=True)
@@ -68,9 +72,12 @@ def _layers(kind: str, config: dict[str, Any]) -> Layers:
 
 def _listed_layers(config: dict[str, Any]) -> Layers:
     signal, kmers, rest = (
-        config[name]["sublayers"] for name in ("signal_encoder", "sequence_encoder", "encoder")
+        [layer for layer in config[name]["sublayers"] if layer["type"] != "permute"]
+        for name in ("signal_encoder", "sequence_encoder", "encoder")
     )
-    kinds = [layer["type"] for layer in rest if layer["type"] != "permute"]
+    if min(len(signal), len(kmers)) < 2:
+        raise ModelError("its signal and its k-mers must each pass two or more convolutions")
+    kinds = [layer["type"] for layer in rest]
     expected = ["convolution", "lstm", "lstm", "linear", "upsample"]
     lstms = [layer for layer in rest if layer["type"] == "lstm"]
     if kinds not in (expected[:4], expected) or [each["reverse"] for each in lstms] != [0, 1]:
@@ -80,12 +87,12 @@ def _listed_layers(config: dict[str, Any]) -> Layers:
         )
 
     def stack(listed: list[dict[str, Any]]) -> list[Convolution]:
-        padded = (
-            layer | {"padding": layer.get("winlen", 0) // 2}
-            for layer in listed
-            if layer["type"] != "permute"
-        )
-        return msgspec.convert(list(padded), list[Convolution])
+        for layer in listed:
+            if (layer["type"], layer.get("activation")) not in _CONVOLUTIONS:
+                found = f"{layer['type']} {layer.get('activation', 'layer')}"
+                raise ModelError(f"it has a {found} where a swish or tanh convolution belongs")
+        padded = [layer | {"padding": layer["winlen"] // 2} for layer in listed]
+        return msgspec.convert(padded, list[Convolution])
 
     upsampling = sum(layer["scale_factor"] for layer in rest if layer["type"] == "upsample")
     return Layers(stack(signal), stack(kmers), stack(rest[:1]), lstms[0]["size"], False, upsampling)

@@ -65,7 +65,7 @@ class Convolution:
         one_hot: bool = False,
     ) -> None:
         self._layer, self._one_hot, self.stride = layer, one_hot, layer.stride
-        self._outputs, _, self._taps = layer.weight.shape
+        self._outputs, self._taps = len(layer.bias), int(layer.weight.shape[2])
         self._blank = input_grid.zero_point if input_grid else (_CODES - 1) * one_hot
         self._output_type = np.uint8 if output_grid else np.float32
         spare = -self._outputs % (PANEL_COLUMNS if input_grid else LANES)

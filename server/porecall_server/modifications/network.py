@@ -88,8 +88,8 @@ class Int8SiteNetwork:
         hidden = self._values.take(self._recur(sequences, rows, steps))
         logits = np.einsum("su,uc->sc", hidden, self._weight) + self._bias
         logits = logits.reshape(len(sites), -1, self._classes)[np.arange(len(sites)), parts]
-        odds: NDArray[np.float32] = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True, dtype=np.float32)
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return np.asarray(odds / odds.sum(axis=1, keepdims=True), np.float32)
 
     def _merge_windows(self, joint: Bytes, first_steps: Places) -> Bytes:
         length = len(_inner([*self._signal, self._merge], self._modifying.window_samples))
@@ -118,7 +118,7 @@ class Int8SiteNetwork:
         firsts = steps[rows.searchsorted(np.arange(count))]
         tails = hidden[(np.arange(length) >= firsts[:, None]).ravel()]
         hidden = self._backward(self._activated.take(tails), length - firsts)
-        return hidden[np.cumsum(length - firsts)[rows] - length + steps]
+        return hidden.take(np.cumsum(length - firsts)[rows] - length + steps, axis=0)
 
 
 def _apply(x: NDArray[Any], convolution: Convolution) -> NDArray[Any]:
