@@ -1,4 +1,4 @@
-"""Finds signal files and reads them: POD5, FAST5, SLOW5 and BLOW5.
+"""Finds signal files and reads them: POD5, FAST5, SLOW5, BLOW5, and tar archives of FAST5.
 
 Each format's module offers `survey(path)` and `read(path, skip, keep)`, and is imported only when
 a file of its kind is met. Whatever their libraries raise becomes a `BadFileError` here.
@@ -14,7 +14,7 @@ from types import ModuleType
 
 from porecall.errors import BadFileError
 from porecall.readers.faults import cause_of
-from porecall.readers.finding import FORMATS, find_files
+from porecall.readers.finding import ARCHIVES, FORMATS, find_files, format_of
 from porecall.readers.runs import Keep, Survey
 from porecall.readers.sequence_files import Entry
 from porecall.reads import Read
@@ -74,9 +74,9 @@ def read_calls(path: Path) -> Iterator[Entry]:
 @contextmanager
 def _opening(path: Path) -> Iterator[ModuleType]:
     """Give the module that reads `path`, and blame the file for any error while it does."""
-    if path.suffix.lower() not in FORMATS:
-        raise BadFileError(f"{path}: the name ends in none of {', '.join(FORMATS)}")
-    reader = importlib.import_module(f"{__name__}.{FORMATS[path.suffix.lower()]}")
+    if not (module := format_of(path.name)):
+        raise BadFileError(f"{path}: the name ends in none of {', '.join([*FORMATS, *ARCHIVES])}")
+    reader = importlib.import_module(f"{__name__}.{module}")
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):

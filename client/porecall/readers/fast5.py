@@ -10,6 +10,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,15 @@ _SERVE = (
 )
 
 
-def survey(path: Path) -> Survey:
+@dataclass(frozen=True)
+class Packed:
+    """A file out of an archive: its bytes, or a temporary file of them."""
+
+    name: str
+    content: bytes | Path
+
+
+def survey(path: Path | Packed) -> Survey:
     runs: dict[Run, None] = {}
     reads, fault = 0, None
     try:
@@ -45,7 +54,7 @@ def survey(path: Path) -> Survey:
     return Survey(tuple(runs), reads)
 
 
-def read(path: Path, skip: int, keep: Keep | None) -> Iterator[Read]:
+def read(path: Path | Packed, skip: int, keep: Keep | None) -> Iterator[Read]:
     runs: tuple[Run, ...] = ()
     for read_id, result in _each_read(path, "read", skip, keep):
         if not isinstance(result, Read):
@@ -57,7 +66,7 @@ def read(path: Path, skip: int, keep: Keep | None) -> Iterator[Read]:
             yield result
 
 
-def calls(path: Path) -> Iterator[Entry]:
+def calls(path: Path | Packed) -> Iterator[Entry]:
     fault = ""
     for read_id, result in _each_read(path, "call"):
         if isinstance(result, ValueError):
@@ -69,16 +78,18 @@ def calls(path: Path) -> Iterator[Entry]:
 
 
 def _each_read(
-    path: Path, method: str, done: int = 0, keep: Keep | None = None
+    path: Path | Packed, method: str, done: int = 0, keep: Keep | None = None
 ) -> Iterator[tuple[str, Any]]:
     """Each read's id, with what the method gives for it or else a `ValueError`."""
     for _ in range(_MAX_DEATHS):
         read_ids: list[str] | ValueError = ValueError(_DIED)
         with contextlib.suppress(_WorkerDiedError), _borrow_worker() as worker:
-            read_ids = worker.ask((path.absolute(), method))
+            file = path.absolute() if isinstance(path, Path) else path
+            read_ids = worker.ask((file, method, None if keep else done))
             if isinstance(read_ids, list):
                 wanted = [at for at, read_id in enumerate(read_ids) if not keep or keep(read_id)]
-                worker.send(wanted[done:])
+                if keep:
+                    worker.send(wanted[done:])
                 for at in wanted[done:]:
                     yield read_ids[at], worker.receive()
                     done += 1

@@ -4,20 +4,25 @@ This uses h5py's low-level calls, which take a fraction of the time of its group
 """
 
 import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import h5py
 import numpy as np
 import vbz_h5py_plugin  # noqa: F401 (importing it registers the VBZ filter)
-from h5py import h5a, h5d, h5g, h5s, h5t
+from h5py import h5a, h5d, h5f, h5g, h5p, h5s, h5t
 
 from porecall.readers.fast5_calls import stored_call
 from porecall.readers.faults import check_calibration, check_length, number_or, scale_of
 from porecall.readers.runs import run_from
 from porecall.readers.sequence_files import Entry
 from porecall.reads import Read, Run
+
+_ANY_TEXT = h5t.py_create(h5py.string_dtype("ascii"))
 
 
 @dataclass(frozen=True)
@@ -32,43 +37,59 @@ class Place:
     name: str
 
 
-def open_file(path: Path) -> h5py.File:
-    path.open("rb").close()  # For the system's plain words, where HDF5 gives a paragraph.
+@contextmanager
+def open_file(content: Path | bytes) -> Iterator[h5f.FileID]:
+    access = h5p.create(h5p.FILE_ACCESS)
+    access.set_fclose_degree(h5f.CLOSE_STRONG)
+    # Locking fails on many network drives, and on a file that another program has open.
+    access.set_file_locking(False, True)
+    if isinstance(content, Path):
+        content.open("rb").close()  # For the system's plain words, where HDF5 gives a paragraph.
+        name = os.fsencode(content)
+    else:
+        access.set_fapl_core(backing_store=False)
+        access.set_file_image(content)
+        name = os.fsencode(Path(os.devnull, "image"))  # HDF5 wants a name that no file has.
     try:
-        # Locking fails on many network drives, and on a file that another program has open.
-        return h5py.File(path, "r", locking=False)
+        file = h5f.open(name, h5f.ACC_RDONLY, access)
     except OSError as error:
         if "truncated file" in str(error):
             raise ValueError("the file is truncated") from None
         if "signature not found" in str(error):
             raise ValueError("not a FAST5 file: it lacks the HDF5 signature") from None
         raise
+    try:
+        yield file
+    finally:
+        file.close()
 
 
 class Reader:
-    def __init__(self, file: h5py.File, path: Path) -> None:
-        self._root, self._name = h5g.open(file.id, b"/"), path.name
+    def __init__(self, file: h5f.FileID, file_name: str) -> None:
+        self._root, self._name = h5g.open(file, b"/"), file_name
         self._runs: dict[tuple[str, float], Run] = {}
         self.places = [
             Place(name + b"/Raw", name, _text(name.removeprefix(b"read_")))
             for name in _members(self._root)
             if name.startswith(b"read_")
         ]
-        if not self.places and "Raw/Reads" in file:
+        if not self.places and all(map(self._root.links.exists, (b"Raw", b"Raw/Reads"))):
             for name in _members(h5g.open(self._root, b"Raw/Reads")):
                 raw = b"Raw/Reads/" + name
                 stated = _text(_attribute(h5g.open(self._root, raw), b"read_id"))
-                read_id = stated or f"{path.stem}_{_text(name)}"
+                read_id = stated or f"{PurePath(file_name).stem}_{_text(name)}"
                 self.places.append(Place(raw, b"UniqueGlobalKey", read_id))
         if not self.places:
             raise ValueError("the file holds no raw signal")
+        if len(self.places) == 1:
+            return
         # Left alone, HDF5 keeps some 50 kB for each read that it has seen. Only the list of reads
         # is ever needed again.
-        cache = file.id.get_mdc_config()
+        cache = file.get_mdc_config()
         cache.set_initial_size = True
         size = min((1 << 19) + 128 * len(self.places), cache.max_size)
         cache.min_size = cache.initial_size = cache.max_size = size
-        file.id.set_mdc_config(cache)
+        file.set_mdc_config(cache)
 
     def run(self, place: Place) -> Run:
         if not self._root.links.exists(place.raw + b"/Signal"):
@@ -121,17 +142,25 @@ class Reader:
         tracking = self._group(place.context + b"/tracking_id")
         run_id = _text(_attribute(tracking, b"run_id")) if tracking else ""
         if not run_id or (run_id, rate) not in self._runs:
-            fields: dict[str, str] = {}
-            for group in filter(None, (self._group(place.context + b"/context_tags"), tracking)):
-                names: list[bytes] = []
-                h5a.iterate(group, names.append)
-                values = ((_text(name), _text(_attribute(group, name))) for name in names)
-                fields.update(pair for pair in values if pair[1])
+            fields = _Fields(tracking, self._group(place.context + b"/context_tags"))
             self._runs[run_id, rate] = run_from(rate, fields)
         return self._runs[run_id, rate]
 
     def _group(self, name: bytes) -> h5g.GroupID | None:
         return h5g.open(self._root, name) if self._root.links.exists(name) else None
+
+
+class _Fields(dict[str, str]):
+    """The groups' attributes, loaded as they are asked for, since most never are."""
+
+    def __init__(self, *groups: h5g.GroupID | None) -> None:
+        self._groups = [group for group in groups if group]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            texts = (_text(_attribute(group, key.encode())) for group in self._groups)
+            self[key] = next(filter(None, texts), "")
+        return self[key] or default
 
 
 def _members(group: h5g.GroupID) -> list[bytes]:
@@ -154,7 +183,7 @@ def _attribute(group: h5g.GroupID, name: bytes) -> Any:
     elif family in (h5t.INTEGER, h5t.ENUM):
         value, memory_type = np.empty((), np.int64), h5t.NATIVE_INT64
     elif family == h5t.STRING and kind.is_variable_str():
-        value, memory_type = np.empty((), kind.dtype), None
+        value, memory_type = np.empty((), object), _ANY_TEXT
     elif family == h5t.STRING:
         value, memory_type = np.empty((), f"S{kind.get_size()}"), kind
     else:

@@ -1,8 +1,9 @@
 """The process in which HDF5 runs, for a damaged file can make it crash, spin or take all memory.
 
-A request is a path and the name of a method of `fast5_hdf.Reader`. The reply is the ids of the
-file's reads. The client then sends the indices that it wants, and gets the method's result for
-each. In place of any reply may stand a `ValueError`. Both ways, messages are pickles.
+A request is a file, the name of a method of `fast5_hdf.Reader`, and the index of a first read. The
+replies are the ids of the file's reads, and the method's result for each from that one on. With no
+index, the client answers the ids with the indices that it wants. In place of any reply may stand a
+`ValueError`. Both ways, messages are pickles.
 """
 
 import contextlib
@@ -15,6 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from porecall.readers.fast5 import Packed
 from porecall.readers.fast5_hdf import Reader, open_file
 from porecall.readers.faults import cause_of
 
@@ -39,20 +41,28 @@ def serve() -> None:
         replies.flush()
 
     send("ready")
-    with contextlib.suppress(EOFError):  # The client has ended.
+    file = None
+    with contextlib.suppress(EOFError, BrokenPipeError):  # The client has ended.
         while True:
-            for message in _answer(*pickle.load(sys.stdin.buffer)):
+            file, method, first = pickle.load(sys.stdin.buffer)
+            for message in _answer(file, method, first):
                 send(message)
+    if isinstance(file, Packed) and isinstance(file.content, Path):  # A killed client left it.
+        file.content.unlink(missing_ok=True)
 
 
-def _answer(path: Path, method: str) -> Iterator[object]:
+def _answer(file: Path | Packed, method: str, first: int | None) -> Iterator[object]:
+    content = file.content if isinstance(file, Packed) else file
     with contextlib.ExitStack() as stack:
-        reader = _attempt(lambda: Reader(stack.enter_context(open_file(path)), path))
+        reader = _attempt(lambda: Reader(stack.enter_context(open_file(content)), file.name))
         if isinstance(reader, ValueError):
             yield reader
             return
         yield [place.name for place in reader.places]
-        for index in pickle.load(sys.stdin.buffer):
+        wanted = (
+            pickle.load(sys.stdin.buffer) if first is None else range(first, len(reader.places))
+        )
+        for index in wanted:
             yield _attempt(getattr(reader, method), reader.places[index])
 
 

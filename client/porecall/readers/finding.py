@@ -10,23 +10,40 @@ from porecall.errors import UsageError
 
 #: Each extension, and the module of this package that reads it.
 FORMATS = {".pod5": "pod5", ".fast5": "fast5", ".slow5": "slow5", ".blow5": "slow5"}
+ARCHIVES = ".tar", ".tar.gz", ".tgz"
 _KINDS = "POD5, FAST5, SLOW5 or BLOW5"
+
+
+def format_of(name: str) -> str | None:
+    """The module that reads a file of this name."""
+    name = name.lower()
+    return "fast5_tar" if name.endswith(ARCHIVES) else FORMATS.get(os.path.splitext(name)[1])  # noqa: PTH122
 
 
 def find_files(inputs: Iterable[str | Path]) -> list[Path]:
     """The signal files among and below `inputs`: in the order named, and by name within a folder.
 
-    A file reached twice, by any link, is listed once.
+    A file reached twice, by any link, is listed once. An archive counts if it is named, or if it
+    holds FAST5.
     """
     paths = as_paths(inputs)
     for path in paths:
-        is_named = path.suffix.lower() in FORMATS
-        if not is_named and os.path.exists(path) and not path.is_dir():  # noqa: PTH110
-            raise UsageError(f"{path}: not named as a {_KINDS} file")
-    files = files_below(paths, _is_signal)
+        if not format_of(path.name) and os.path.exists(path) and not path.is_dir():  # noqa: PTH110
+            raise UsageError(f"{path}: not named as a {_KINDS} file, or a tar archive")
+    named = set(paths)
+    found = files_below(paths, lambda name: bool(format_of(name)))
+    files = [path for path in found if path in named or _may_hold_signal(path)]
     if not files:
         raise UsageError(f"no {_KINDS} file in {', '.join(map(str, paths))}")
     return files
+
+
+def _may_hold_signal(path: Path) -> bool:
+    if _is_signal(path.name):
+        return True
+    from porecall.readers.fast5_tar import holds_fast5
+
+    return path.is_file() and holds_fast5(path)
 
 
 def as_paths(inputs: Iterable[str | Path]) -> list[Path]:
