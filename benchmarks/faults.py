@@ -7,10 +7,8 @@ import random
 import re
 import resource
 import signal
-import socket
 import subprocess
 import tempfile
-import threading
 import time
 from collections import Counter
 from contextlib import suppress
@@ -20,7 +18,7 @@ from pathlib import Path
 import psutil
 import pysam
 
-from measuring import BIN, stand_in, write_blow5, write_pod5
+from measuring import BIN, Proxy, stand_in, write_blow5, write_pod5
 from porecall_models.simulate.reads import random_genome, simulate_reads
 
 OUTPUTS = "a.bam", "folder/", "a.fastq.gz", "a.sam", "a.fasta", "a.fastq"
@@ -32,45 +30,6 @@ FAULTS = (
 )
 _SIGNALS = {"kill": signal.SIGKILL, "terminate": signal.SIGTERM}
 _HANG_S = 180
-
-
-class Proxy:
-    """Forwards a loopback port to another, and can cut every connection."""
-
-    def __init__(self, target_port):
-        self._target, self._sockets = ("127.0.0.1", target_port), []
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with suppress(OSError):
-            while near := self._listener.accept()[0]:
-                try:
-                    far = socket.create_connection(self._target)
-                except OSError:
-                    near.close()
-                    continue
-                self._sockets += near, far
-                for ends in (near, far), (far, near):
-                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
-
-    def _pump(self, source, sink):
-        with suppress(OSError):
-            while data := source.recv(1 << 18):
-                sink.sendall(data)
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
-
-    def cut(self):
-        while self._sockets:
-            with self._sockets.pop() as end, suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-
-    def close(self):
-        self.cut()
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
 
 
 def results(folder, output):
@@ -106,7 +65,7 @@ class Campaign:
         write_blow5(folder / "in" / "b.blow5", reads[500:700])
         write_pod5(folder / "in" / "c.pod5", reads[690:])  # Ten are there twice.
         self._server = self._start_server("127.0.0.1:0")
-        self._proxy = Proxy(int(self._server.address.rpartition(":")[2]))
+        self._proxy = Proxy(self._server)
         self._client = None
 
     def _start_server(self, listen):

@@ -16,9 +16,10 @@ import psutil
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 
 from processes import BIN, Server
+from proxy import Proxy
 from signal_files import write_blow5, write_pod5
 
-__all__ = ["BIN", "Server", "write_blow5", "write_pod5"]
+__all__ = ["BIN", "Proxy", "Server", "write_blow5", "write_pod5"]
 
 
 def stand_in(*arguments, **options):

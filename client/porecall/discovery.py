@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from porecall.errors import ServerError
 from porecall.replica import Endpoint, Mismatch, Replica, Unreachable
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,8 @@ class Discovery:
     def replicas(self) -> list[Replica]:
         """Those that are known. Asking starts the searches that are due."""
         with self._changed:
+            if self._is_closed:
+                raise ServerError(f"the connection to {self._endpoint} has been closed")
             self._start_due()
             return list(self._replicas.values())
 

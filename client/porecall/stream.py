@@ -30,6 +30,8 @@ STUCK_S = 300
 _CRASHES_TO_SUSPECT = 2
 _CRASHES_ALONE = 3
 _REQUEST_SAMPLES = 250_000
+#: Larger requests cost a fast server less. Only those of bare signal are sure to fit a message.
+_LARGE_REQUEST_SAMPLES = {wire.BasecallRpc.method: 600_000}
 _REQUEST_ITEMS = 1000
 #: More replicas do not make a window larger than this.
 _MAX_WINDOW_SAMPLES = 128_000_000
@@ -60,6 +62,8 @@ class Stream(Generic[ItemT, AnswerT]):
         self, connection: Connection, rpc: Rpc[ItemT, AnswerT], retry_s: float = RETRY_S
     ) -> None:
         self._connection, self._rpc, self._retry_s = connection, rpc, retry_s
+        largest = min(_LARGE_REQUEST_SAMPLES.get(rpc.method, 0), connection.window_samples // 12)
+        self._request_samples = max(_REQUEST_SAMPLES, largest)
         self._numbers = count()
         self._owed: dict[int, _Entry[ItemT]] = {}
         self._unsent: OrderedDict[int, _Entry[ItemT]] = OrderedDict()
@@ -122,14 +126,14 @@ class Stream(Generic[ItemT, AnswerT]):
         if self._suspects:
             self._transmit_suspects(now_s)
             return
-        while self._unsent and (everything or self._unsent_samples >= _REQUEST_SAMPLES):
+        while self._unsent and (everything or self._unsent_samples >= self._request_samples):
             route = next(iter(self._unsent.values())).route
             if not (lanes := self._candidates(route, now_s)):
                 return
             lane = lanes[0] if len(lanes) == 1 else _soonest(lanes)
             if not lane.has_room(route, now_s):
                 return
-            most = _REQUEST_SAMPLES
+            most = self._request_samples
             if len(lanes) > 1:  # A window is three batches. Little work is shared out too.
                 work = self._unsent_samples + sum(one.held_samples for one in lanes)
                 most = min(most, lane.window_samples // 3, work // len(lanes))
