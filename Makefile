@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Stubs from this generator load on protobuf 5.26, which readfish's environment may have.
 STUB_GENERATOR := grpcio-tools==1.63.2
 
-.PHONY: demo install test lint stubs
+.PHONY: demo install test lint stubs pins
 
 demo: install
 	$(BIN)/python -m porecall_models.demo
@@ -23,6 +23,15 @@ lint: .venv/installed-dev
 
 stubs: .venv-stubs/installed
 	protos/generate.sh client
+
+# The newest versions that pyproject.toml allows, for the images.
+PIN = $(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 \
+	--annotation-style line --custom-compile-command 'make pins' -o deploy/requirements/$(1).txt
+pins: | $(BIN)/uv
+	$(call PIN,client) client/pyproject.toml --extra align
+	$(call PIN,cpu) pyproject.toml --extra align
+	$(call PIN,cuda) pyproject.toml --extra align --extra cuda
+	$(call PIN,cuda12) pyproject.toml --extra align --extra cuda12
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

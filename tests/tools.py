@@ -8,11 +8,18 @@ import pytest
 
 from real_data import ROOT
 
+_FROM_CONDA = "docker-compose", "kubectl", "readfish-python"
+
 
 def tool(name):
-    """The program's path. A missing program fails the test, so that no check is silently lost."""
+    """The program's path. A missing one fails the test, so that no check is silently lost.
+
+    Outside CI, one that cannot be installed without micromamba skips the test.
+    """
     folders = os.pathsep.join([str(ROOT / ".venv-tools" / "bin"), os.environ.get("PATH", "")])
     path = shutil.which(name, path=folders)
+    if path is None and name in _FROM_CONDA and not os.environ.get("PORECALL_REQUIRE_TOOLS"):
+        pytest.skip(f"{name} is missing: install micromamba, and run make test again")
     if path is None:
         pytest.fail(f"{name} is missing: run tests/install-tools.sh .venv-tools", pytrace=False)
     return path
