@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 R10_HAC = "dna_r10.4.1_e8.2_400bps_hac@v5.0.0"
+R10_HAC_V6 = "dna_r10.4.1_e8.2_400bps_hac@v6.0.0"
 PA_SCALING = """
 [scaling]
 strategy = "pa"
@@ -83,7 +84,7 @@ def write_dorado_model(folder, layers=None, config=None, state_len=3, seed=0):
         prefix, module = _module(layer, 4 ** (state_len + 1))
         for name, weights in module.named_parameters():
             # Large enough for the signal to shape the scores.
-            weights.data *= 12 if layer["type"] == "linearcrfencoder" else 2.5
+            weights.data *= {"linearcrfencoder": 12, "flstm": 1.9}.get(layer["type"], 2.5)
             save_tensor(folder / f"{number}.{prefix}.{name}.tensor", weights)
         modules.append(module)
         number += layer["type"] != "clamp"

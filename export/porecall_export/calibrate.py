@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 
 import msgspec
@@ -23,6 +23,8 @@ from porecall_server.tasks.basecall import BasecallTask
 
 _READS = 32
 _STEPS_A_READ = 400
+#: Times the usual segment's peak. Ranges that reached a spike would be too coarse for the bases.
+_MOST_PEAK = 2.0
 _HEADROOM = 1.2
 #: Every channel gets at least this share of its tensor's range.
 _LEAST_SHARE = 1 / 4
@@ -39,11 +41,13 @@ def fitting_reads(path: Path, card: ModelCard) -> Iterator[Read]:
 
 
 def sample_segments(card: ModelCard, reads: Iterable[Read] | None) -> list[Segment]:
-    """The middles of the first reads, or else of synthetic ones."""
+    """The middles of the first reads, or else of synthetic ones, but for those with spikes."""
     reads = synthetic_reads(card.sample_rate_hz) if reads is None else reads
-    if segments := list(islice(_middles(reads, card), _READS)):
-        return segments
-    raise UsageError("none of the calibration reads can be called")
+    segments = list(islice(_middles(reads, card), _READS))
+    if not segments:
+        raise UsageError("none of the calibration reads can be called")
+    peaks = [np.abs((each.signal - each.shift) / each.scale).max() for each in segments]
+    return list(compress(segments, peaks <= _MOST_PEAK * np.median(peaks)))
 
 
 def _middles(reads: Iterable[Read], card: ModelCard) -> Iterator[Segment]:

@@ -25,6 +25,9 @@ from porecall_export.dorado_layers import Convolution, CrfEncoder, Layers, Upsam
 LICENCE = "Oxford Nanopore Technologies Public License 1.0: research use only"
 #: What Dorado uses where a config is silent.
 _SEGMENT_SAMPLES, _OVERLAP_SAMPLES = 10_000, 500
+#: Over the segments that its config asks for, the state of R9's `fast` model drifts. That costs
+#: it two points of identity, and rounding to int8 then costs more.
+_R9_FAST_BATCHING = {"chunksize": 4200, "overlap": 180}
 #: A wider beam gains nothing, and `fast` models do better without one.
 _BEAM_WIDTH = 8
 #: The newest models whose definition has been published and checked.
@@ -92,6 +95,8 @@ def _card(name: str, config: dict[str, Any], stride: int, stay_score: float) -> 
     chemistry = chemistry_of_name(telling, run_info.get("sample_rate"))
     state_len = (config.get("global_norm") or config["model"]["encoder"]["crf"])["state_len"]
     batching, qscore = config.get("basecaller", {}), config.get("qscore", {})
+    if tier == "fast" and chemistry.name.startswith("dna_r9"):
+        batching = _R9_FAST_BATCHING
     bias, scale = qscore.get("bias", 0.0), qscore.get("scale", 1.0)
     beam_width = 1 if tier == "fast" else _BEAM_WIDTH
     card = ModelCard(
