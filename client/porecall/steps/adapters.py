@@ -9,9 +9,11 @@ from porecall.steps.matching import END_BASES, Codes, Numbers, Rows, allowed_edi
 
 #: The adapter's last so many bases, and how far into a read they are looked for. Its outer part is
 #: often miscalled, and at the rear the strand slips from the pore after about ten bases of it.
-_EITHER_END_PIECES = ((24, 80), (16, 40))
+_EITHER_END_PIECES = ((24, 100), (24, 45), (16, 28))
 _REAR_PIECES = ((10, 16), (8, 13))
 _RNA_SEARCH_BASES = 75
+#: A primer may lie deep in a read, so a false one must be this many times rarer than an adapter.
+_PRIMER_CAUTION = 10
 
 
 def dna_reach(ends: Codes, primers: Sequence[Primer]) -> Numbers:
@@ -28,9 +30,9 @@ def rna_reach(ends: Codes) -> Numbers:
     return np.stack([np.zeros_like(rear), rear])
 
 
-def _reach(rows: Rows, pattern: str) -> Numbers:
+def _reach(rows: Rows, pattern: str, caution: int = 1) -> Numbers:
     edits, ends = rows.search(pattern)
-    places = rows.columns - len(pattern) + 1
+    places = caution * (rows.columns - len(pattern) + 1)
     return np.where(edits <= max(allowed_edits(len(pattern), places), 0), ends, 0)
 
 
@@ -43,7 +45,7 @@ def _adapter_reach(rows: Codes, pieces: Sequence[tuple[int, int]]) -> Numbers:
 def _primer_reach(codes: Codes, primers: Sequence[Primer]) -> Numbers:
     reach, rows = np.zeros(len(codes), np.intp), Rows(codes)
     for primer in primers:
-        stem_ends = _reach(rows, primer.stem)
+        stem_ends = _reach(rows, primer.stem, _PRIMER_CAUTION)
         reach = np.maximum(reach, stem_ends)
         found = np.flatnonzero(stem_ends)
         # A tail must match by itself, or a good stem would pay for cutting the molecule's bases.

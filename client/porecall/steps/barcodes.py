@@ -29,7 +29,8 @@ class Barcoder:
     ) -> None:
         self._sheet = SampleSheet(sample_sheet) if sample_sheet else None
         if kit_name is None and self._sheet and not custom_fasta:
-            kit_name = " ".join(kit for kit in self._sheet.kits if kit in BARCODE_KITS) or None
+            barcoding = [kit for kit in self._sheet.kits if kit in BARCODE_KITS]
+            kit_name = " ".join(barcoding or self._sheet.kits) or None
         self.kit_name = kit_name or ""
         if kit_name is not None:
             design, self._barcodes = barcodes_of(kit_name)

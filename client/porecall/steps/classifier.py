@@ -31,10 +31,10 @@ _VOTING_FLANK_BASES = 2
 _MAX_CANDIDATES = 4
 #: Farther out, the outer flank is cut with the adapter or, in rapid kits, is miscalled.
 _OUTER_BASES = 8
-#: The share of a barcode that may be wrong: between its flanks, and wherever it fits best. The
-#: first alone would let a lost stretch of the barcode pass for a fault of the flanks.
-_MAX_ERROR_IN_PLACE, _MAX_ERROR_ANYWHERE = 0.3, 0.25
-_SURE_EDITS = 1
+#: The share of a barcode that may be wrong: in the only copy found, and in each of two that agree.
+_MAX_ERROR_ALONE, _MAX_ERROR_PAIRED = 0.17, 0.25
+#: The same between its flanks, where it cannot slide to a better fit.
+_MAX_ERROR_IN_PLACE = 0.3
 #: Flanks count in the middle of a read if they are 95% right, as in Dorado.
 _INSIDE_BASES_AN_EDIT = 20
 
@@ -77,10 +77,12 @@ class Classifier:
         """Each read's barcode or NONE, and how far it reaches into each end: shape (2, reads)."""
         searched = 2 if self._design.both_ends else 1
         found, reach = np.full(ends.shape[:2], NONE), np.zeros(ends.shape[:2], np.intp)
+        errors = np.ones(ends.shape[:2])
         for side in range(searched):
-            found[side], reach[side] = self._best(ends[side])
+            found[side], reach[side], errors[side] = self._best(ends[side])
         chosen = found.max(axis=0)
         chosen[((found != chosen) & (found != NONE)).any(axis=0)] = NONE
+        chosen[(found == NONE).any(axis=0) & (errors.min(axis=0) > _MAX_ERROR_ALONE)] = NONE
         chosen[self._with_flanks_inside(sequences)] = NONE
         # Once the barcode is known, a poorer copy at the other end is no longer a matter of chance.
         sides, reads = np.nonzero((found[:searched] == NONE) & (chosen != NONE))
@@ -88,11 +90,12 @@ class Classifier:
         is_found = _is_beyond_chance(fit, 1)
         reach[sides, reads] = np.where(is_found, fit.reach, 0)
         if self._both_ends:
-            is_in = self._is_in(ends[sides, reads], chosen[reads], fit.own_edits)
-            chosen[reads[~(is_found & is_in)]] = NONE
+            error = self._error(ends[sides, reads], chosen[reads], fit.own_edits)
+            chosen[reads[~is_found | (error > _MAX_ERROR_PAIRED)]] = NONE
         return chosen, np.where(chosen != NONE, reach, 0)
 
-    def _best(self, ends: Codes) -> tuple[Numbers, Numbers]:
+    def _best(self, ends: Codes) -> tuple[Numbers, Numbers, NDArray[np.float64]]:
+        """For each end, its barcode or NONE, that barcode's reach, and its share of errors."""
         rows, barcodes = self._candidates(ends)
         fit = self._fit(ends, rows, barcodes)
         order = np.lexsort((fit.edits, rows))
@@ -102,10 +105,12 @@ class Classifier:
         margins = np.where(fit.edits[order] == 0, 1, self._margin)
         is_clear = is_last | (np.diff(fit.edits[order], append=0) >= margins)
         best = order[is_first & is_clear & _is_beyond_chance(fit, self._count)[order]]
-        best = best[self._is_in(ends[rows[best]], barcodes[best], fit.own_edits[best])]
+        errors = np.ones(len(ends))
+        errors[rows[best]] = self._error(ends[rows[best]], barcodes[best], fit.own_edits[best])
+        best = best[errors[rows[best]] <= _MAX_ERROR_PAIRED]
         found, reach = np.full(len(ends), NONE), np.zeros(len(ends), np.intp)
         found[rows[best]], reach[rows[best]] = barcodes[best], fit.reach[best]
-        return found, reach
+        return found, reach, errors
 
     def _candidates(self, ends: Codes) -> tuple[Numbers, Numbers]:
         """Pairs of an end and a barcode that has at least half the votes of that end's best."""
@@ -133,13 +138,10 @@ class Classifier:
             edits[own], reach[own] = Rows(ends[rows[own]]).search(*pattern)
         return _Fit(edits, edits - flank_edits[suited, rows], lengths[suited], reach)
 
-    def _is_in(self, ends: Codes, barcodes: Numbers, own_edits: Numbers) -> NDArray[np.bool_]:
-        """Whether each end has the barcode itself, and not just its flanks."""
-        is_in = own_edits <= _MAX_ERROR_IN_PLACE * self._length
-        (doubted,) = np.nonzero(is_in & (own_edits > _SURE_EDITS))
-        edits, _ = Rows(ends[doubted]).search(self._barcodes[barcodes[doubted]])
-        is_in[doubted] = edits <= _MAX_ERROR_ANYWHERE * self._length
-        return is_in
+    def _error(self, ends: Codes, barcodes: Numbers, own_edits: Numbers) -> NDArray[np.float64]:
+        """The share of each barcode that is wrong in its end, or 1 if it is not in its place."""
+        edits, _ = Rows(ends).search(self._barcodes[barcodes])
+        return np.where(own_edits <= _MAX_ERROR_IN_PLACE * self._length, edits / self._length, 1.0)
 
     def _with_flanks_inside(self, sequences: Sequence[str]) -> list[int]:
         """The reads that are several molecules, which may be of different samples."""

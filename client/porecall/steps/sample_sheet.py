@@ -44,6 +44,8 @@ class SampleSheet:
             self._rows = list(islice(rows, MAX_ROWS + 1))
         if len(self._rows) > MAX_ROWS:
             raise UsageError(f"{path}: a sample sheet may have {MAX_ROWS:,} rows at most")
+        if not any(row["barcode"] for _, row in self._rows):
+            raise UsageError(f"{path}: the sample sheet lists no barcode")
         self.kits = sorted({kit for _, row in self._rows for kit in kit_codes(row.get("kit", ""))})
         #: For each run that the sheet describes, each barcode's alias or "".
         self._runs = defaultdict[tuple[str, ...], dict[str, str]](dict)
@@ -81,8 +83,6 @@ class SampleSheet:
                     )
             if self._runs[run].setdefault(barcode, alias) != alias:
                 raise UsageError(f"{where}: {barcode} is listed twice, with different aliases")
-        if not self._runs:
-            raise UsageError(f"{self._path}: the sample sheet lists no barcode")
 
     def aliases(self, run: Run) -> dict[str, str]:
         """The barcodes that the run may have, each with its alias or ""."""

@@ -54,7 +54,7 @@ def _split(written: list[Written]) -> list[tuple[Record, ...]]:
     cuts = defaultdict[int, list[int]](list)
     for index, start, edits in sorted(_inner_adapters(written)):
         read, _, call = written[index]
-        if start >= _OWN_ADAPTER_BASES + max(cuts[index], default=0):
+        if start >= _OWN_ADAPTER_BASES + (cuts[index][-1] if cuts[index] else 0):
             cuts[index] += _join(read, call, start, edits)
     return [
         _children(each, cuts[index]) if cuts.get(index) else (each.record,)

@@ -12,7 +12,7 @@ from pathlib import Path
 from porecall.errors import UsageError
 
 #: How many lines are searched for the header.
-HEAD_LINES = 100
+_HEAD_LINES = 100
 _SEPARATORS = ",\t;| "
 _MAX_LINE_LENGTH = 1 << 26
 _PADDING = " \t\r\n\xa0\u200b\ufeff'\""
@@ -29,7 +29,7 @@ def open_lines(path: Path) -> Iterator[tuple[list[str], Iterator[str]]]:
             file = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), errors="replace")
             lines = iter(lambda: file.readline(_MAX_LINE_LENGTH), "")
             head = []
-            for line in islice(lines, HEAD_LINES):
+            for line in islice(lines, _HEAD_LINES):
                 if "\0" in line:
                     raise UsageError(f"{path} is not plain text; unpack it, or save it as CSV")
                 head.append(line)
@@ -73,10 +73,7 @@ def _rows(lines: Iterable[str], header: int, separator: str, names: list[str]) -
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise csv.Error(f"two columns are named {twice}")
     places = {name: place for place, name in enumerate(names) if name}
-    body = islice(lines, header + 1, None)
-    if separator == " ":
-        body = map(str.strip, body)  # type: ignore[assignment]
-    reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(islice(lines, header + 1, None), delimiter=separator, skipinitialspace=True)
     for cells in reader:
         number = header + 1 + reader.line_num
         if not cells or cells[0].lstrip().startswith("#"):
