@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from porecall import Basecaller
+from porecall import Basecaller, Steps
 from porecall.readers import read_file
 from porecall_export.torch_graph import to_onnx
 from porecall_models.checkpoint import read_checkpoint
@@ -14,7 +14,8 @@ from porecall_models.evaluation.evaluate import evaluate_calls
 from porecall_server.model_file import read_model
 from real_data import DATA, ROOT, needs_real_data
 
-DEFAULT, CAUSALCALL = "porecall_r9.4.1@v1", "causalcall_r9.4.1@v1"
+DEFAULT, CAUSALCALL = "porecall_r9.4.1@v1", "causalcall_r9.4.1@v2"
+RAW = Steps(trim=False, split=False)
 
 
 def bundled(name):
@@ -54,7 +55,7 @@ def test_identity_on_a_held_out_run_whole_and_as_short_reads(
             for piece in np.array_split(read.signal, len(read.signal) // piece_samples)
         ]
     with Basecaller(name, threads=1) as caller:
-        calls = [outcome.records[0].call for outcome in caller.call(reads)]
+        calls = [outcome.records[0].call for outcome in caller.call(reads, steps=RAW)]
     text = "".join(f">{index}\n{call.bases}\n" for index, call in enumerate(calls) if call)
     (tmp_path / "calls.fa").write_text(text)
     result = evaluate_calls(tmp_path / "calls.fa", DATA / "references/ecoli_K12_MG1655.fa.gz")

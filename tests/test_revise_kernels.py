@@ -29,7 +29,7 @@ def random_bases(count, seed=0):
 
 def applied(backbone, edits):
     bases = list(backbone)
-    for first, end, count, added, _ in sorted(map(tuple, edits), reverse=True):
+    for first, end, count, added in sorted(map(tuple, edits), reverse=True):
         bases[first:end] = [added >> 2 * (count - 1 - at) & 3 for at in range(count)]
     return np.array(bases, np.uint8)
 
@@ -112,8 +112,8 @@ def test_posteriors_add_up_every_path():
 
 def test_the_consensus_restores_a_run_of_missing_bases_and_pools_edits_that_agree():
     backbone = encode("ACGTACGTACGTACGTACGT")
-    run, both, doubtful = (2, 2, 3, 0b111111, 1), (9, 11, 2, 0b0000, 1), (16, 17, 0, 0, 1)
-    edits = np.array([run, (9, 10, 1, 0, 1), both, doubtful])
+    run, both, doubtful = (2, 2, 3, 0b111111), (9, 11, 2, 0b0000), (16, 17, 0, 0)
+    edits = np.array([run, (9, 10, 1, 0), both, doubtful])
     bases, errors, _ = lattice.consensus(backbone, edits, np.array([0.9, 0.3, 0.3, 0.4]))
     assert text(bases) == "ACTTTGTACGTAAGTACGTACGT"
     assert errors[[0, 3, 12, 13, 19]] == pytest.approx([0, 0.1, 0.4, 0.3, 0.4])

@@ -5,11 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import msgspec
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import astuple
 
 from porecall import Basecaller
 from porecall.errors import PorecallError, UsageError
@@ -194,9 +196,8 @@ def test_augmented_chunks_are_new_sequence_that_still_fits_its_signal(data):
 
 @pytest.mark.parametrize("config", ["small", "causalcall"])
 def test_a_resumed_run_ends_exactly_as_an_unbroken_one(data, tmp_path, config):
-    narrow = (
-        TINY if config == "small" else ["--set", "network.filters=8", "training.batch_chunks=2"]
-    )
+    narrow = ["--set", "network.filters=8", "training.batch_chunks=2"]
+    narrow = [*TINY, "training.dropout=0.2"] if config == "small" else narrow
     run = [data / "dataset", "--config", config, *narrow, "training.steps=12"]
     train(*run, "-o", tmp_path / "whole")
     train(*run, "-o", tmp_path / "seeded", "--seed", 1)
@@ -210,6 +211,31 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(data, tmp_path, config):
     )
     assert torch.equal(whole, broken)
     assert not torch.equal(whole, seeded)
+
+
+def test_dropout_changes_what_is_learnt_but_is_off_in_the_result(data, tiny_run, tmp_path):
+    train(data / "dataset", "-o", tmp_path, *TINY, "training.steps=4", "training.dropout=0.5")
+    plain, dropped = read_checkpoint(tiny_run).network(), read_checkpoint(tmp_path).network()
+    signal = torch.randn(1, 1, 100)
+    assert torch.equal(dropped(signal), dropped(signal))
+    assert not torch.equal(dropped(signal), plain(signal))
+
+
+def test_a_held_out_read_with_skewed_scaling_does_not_bend_the_qualities(data, tmp_path):
+    dataset = read_dataset(data / "dataset")
+    usual = dataset.usual_validation()[:4]
+    skewed = [
+        replace(one, source=msgspec.structs.replace(one.source, scale=1.5 * one.source.scale))
+        for one in usual
+    ]
+    curves = []
+    for index, held in enumerate([usual, [*skewed, *usual], skewed]):
+        write_dataset(tmp_path / "held", replace(dataset, validation=held))
+        options = "--dataset", tmp_path / "held", "-o", tmp_path / f"{index}.onnx"
+        export(ROOT / "models/checkpoints/causalcall_r9.4.1@v2.ckpt", *options)
+        curves.append(np.interp(15, *astuple(read_model(options[-1]).card.quality)[:2]))
+    assert curves[0] == pytest.approx(curves[1], abs=0.5)
+    assert curves[2] < curves[0] - 2
 
 
 def test_fine_tuning_starts_from_the_checkpoints_weights(data, tiny_run, tmp_path):
@@ -335,6 +361,13 @@ def test_a_stay_bonus_raises_only_the_blanks_score(tmp_path):
         signal = {"signal": np.ones((1, 1, 9), np.float32)}
         scores += open_session(read_model(path).network).run(None, signal)
     np.testing.assert_allclose(scores[1][4, 0] - scores[0][4, 0], [1.5, 0, 0, 0, 0], atol=1e-5)
+
+
+def test_the_quality_curve_claims_no_more_errors_than_its_worst_pool_has():
+    raw = np.repeat(np.uint8([1, 2, 3, 4, 20]), 10_000)
+    errors = np.tile(np.arange(10_000), 5) < np.repeat([3000, 3100, 3200, 3300, 500], 10_000)
+    curve = fit_quality_curve(raw, errors.astype(float))
+    assert np.interp(1, curve.raw, curve.calibrated) == pytest.approx(5, abs=0.1)
 
 
 def test_the_quality_curve_recovers_true_error_rates():

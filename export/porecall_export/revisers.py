@@ -5,6 +5,7 @@ basecaller does, and `evidence` to `log_odds`. NanoReviser maps `events` to `sco
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import onnx
@@ -123,7 +124,7 @@ def _bilstm(graph: GraphBuilder, x: str, layer: BiLstm) -> str:
         return np.concatenate([admit, show, keep, cell], axis=1)
 
     bias = np.concatenate([both("bias_ih"), both("bias_hh")], axis=1)
-    options = {"hidden_size": layer.lstm.hidden_size, "direction": "bidirectional"}
+    options: dict[str, Any] = {"hidden_size": layer.lstm.hidden_size, "direction": "bidirectional"}
     x = graph.node("LSTM", x, both("weight_ih"), both("weight_hh"), bias, **options)
     x = graph.node("Reshape", graph.node("Transpose", x, perm=[0, 2, 1, 3]), [0, 0, -1])
     gain, offset = _folded(layer.norm)

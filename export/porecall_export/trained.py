@@ -9,12 +9,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 
 from porecall.card import CtcDecoding, ModelCard, Quality
 from porecall.errors import ModelError, UsageError
 from porecall.reads import Read, Run
 from porecall.segments import prepare
-from porecall_export.calibrate import calibrate, synthetic_reads
+from porecall_export.calibrate import calibrate
 from porecall_export.revisers import export_reviser
 from porecall_export.torch_graph import to_onnx
 from porecall_models.calling import Runner, torch_runner
@@ -24,7 +25,8 @@ from porecall_models.dataset import Dataset, read_dataset
 from porecall_models.networks.nanoreviser import NanoReviser
 from porecall_models.networks.one_pass import OnePass
 from porecall_models.quality_curve import fit_quality_curve
-from porecall_models.validation import compare, pieces_of
+from porecall_models.validation import Piece, compare, pieces_of
+from porecall_server.agreement import synthetic_reads
 from porecall_server.lowering.cpu import CpuNetwork
 from porecall_server.model_file import write_model
 from porecall_server.runtime import open_session
@@ -36,6 +38,9 @@ _CHECKED_SAMPLES = 3_000_000
 #: Of the scores' own deviation. Rounding alone gives a hundredth of this.
 _MOST_FLOAT_ERROR = 1e-3
 _MOST_IDENTITY_LOST = 0.005
+_PROBED_PIECES = 12
+#: Times the mean harm of a layer.
+_FRAIL_SHARE = 1.5
 
 
 def export_checkpoint(
@@ -58,6 +63,8 @@ def export_checkpoint(
         raise UsageError(f"{output} exists; give another --name, or --force to replace it")
     network = checkpoint.network()
     if isinstance(network, OnePass | NanoReviser):
+        if isinstance(network, OnePass):
+            network.judge = network.cautious_judge(config.model.caution)
         reads = _shuffled_reads(read_dataset(dataset_path), card) if dataset_path else None
         graph, card = export_reviser(network, card, reads)
         return _write(output, graph, msgspec.structs.replace(card, quality=checkpoint.quality))
@@ -95,7 +102,8 @@ def _calibrate_on(
     if not dataset.validation:
         raise UsageError("the dataset has no validation reads to calibrate on")
     card = calibrate(graph, card, _shuffled_reads(dataset, card))
-    pieces = pieces_of(dataset.validation, _CHECKED_SAMPLES)
+    pieces = pieces_of(dataset.usual_validation(), _CHECKED_SAMPLES)
+    card = _spare_frail_layers(graph, card, pieces[:: -(-len(pieces) // _PROBED_PIECES)])
     exact = compare(in_torch, card, pieces)
     served = compare(CpuNetwork(graph, card.int8_ranges), card, pieces)
     log.info(
@@ -107,6 +115,28 @@ def _calibrate_on(
         log.warning("int8 costs this model more than half a point of identity")
     quality = fit_quality_curve(served.qualities, served.errors) or Quality()
     return msgspec.structs.replace(card, quality=quality)
+
+
+def _spare_frail_layers(
+    graph: onnx.ModelProto, card: ModelCard, pieces: Sequence[Piece]
+) -> ModelCard:
+    """Leave in float32, by giving it no range, a layer whose rounding does far more than its share
+    of harm. An LSTM runs in int8 alone."""
+
+    def scores(names: Sequence[str]) -> NDArray[np.float32]:
+        network = CpuNetwork(graph, {name: ranges[name] for name in names})
+        return np.concatenate([outputs["scores"].flatten() for outputs in network(inputs)])
+
+    if any(node.op_type == "LSTM" for node in graph.graph.node):
+        return card
+    task, ranges = BasecallTask(card), card.int8_ranges
+    inputs = [task.inputs(piece.segment) for piece in pieces]
+    exact = scores([])
+    harms = {name: float(np.var(scores([name]) - exact)) for name in ranges}
+    most = _FRAIL_SHARE * sum(harms.values()) / len(harms)
+    kept = {name: ranges[name] for name, harm in harms.items() if harm <= most}
+    log.info("frail layers left in float32: %d", len(ranges) - len(kept))
+    return msgspec.structs.replace(card, int8_ranges=kept)
 
 
 def _shuffled_reads(dataset: Dataset, card: ModelCard) -> Iterator[Read]:

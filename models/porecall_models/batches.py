@@ -66,9 +66,8 @@ class Batches:
             )
         self._chances = np.cumsum(corpus.weights * usable, dtype=np.float64)
         self._stretch_ends = np.cumsum([len(stretch.bases) for stretch in stretches])
-        sources = [stretch.source for stretch in stretches]
-        self._gains = np.array([one.fitted_scale / one.scale for one in sources])
-        self._offsets = np.array([(one.fitted_shift - one.shift) / one.scale for one in sources])
+        self._gains = np.array([stretch.source.gain for stretch in stretches])
+        self._offsets = np.array([stretch.source.offset for stretch in stretches])
 
     def at(self, step: int) -> Batch:
         random, spread = np.random.default_rng([self._training.seed, step]), self._augmentation

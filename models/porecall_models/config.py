@@ -103,6 +103,8 @@ class Pairs(_Table, frozen=True):
     epochs: Annotated[float, Meta(ge=0, le=10_000)] = 0
     #: The share of other callers' calls that also get a twin, with errors mended or added.
     altered_share: Fraction = 0.0
+    #: Likewise of our own calls. Their twins err where the signal misleads, as good callers do.
+    own_altered_share: Fraction = 0.0
     #: The steps that fit the network which gives each k-mer's level.
     pore_steps: Count = 4000
     #: For the card: who made the calls in --calls. Each --model is added.
@@ -141,6 +143,9 @@ class Serving(_Table, frozen=True):
     beam_width: Annotated[int, Meta(ge=1, le=64)] = 1
     #: Added at export to the score of a CRF's stay or CTC's blank. More gives shorter calls.
     stay_bonus: Annotated[float, Meta(ge=-2, le=2)] = 0.0
+    #: A one-pass reviser gives our own call this much more weight than its judge has learnt to.
+    #: It then makes fewer doubtful changes, so it mends less and makes fewer reads worse.
+    caution: Fraction = 0.0
 
 
 STAY_SCORE = 2.0
@@ -168,6 +173,7 @@ class Config(_Table, frozen=True):
     def card(self, chemistry: str, sample_rate_hz: int) -> ModelCard:
         """The model's card, without its calibrations."""
         fields = msgspec.structs.asdict(self.model)
+        del fields["caution"]
         beam_width, network = fields.pop("beam_width"), self.network
         stay_score = STAY_SCORE + fields.pop("stay_bonus")
         if isinstance(network, ReviserConfig):

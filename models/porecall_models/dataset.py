@@ -4,6 +4,7 @@ It is one NumPy archive, without pickles. Chunks are drawn from the stretches wh
 """
 
 import hashlib
+import math
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from porecall.errors import UsageError
 
 FORMAT_VERSION = 1
 LETTERS = np.frombuffer(b"ACGT", np.uint8)
+#: Under 1% of real R9.4.1 signal is in reads that are scaled further off than this.
+_USUAL_GAIN_ERROR, _USUAL_OFFSET_ERROR = 0.15, 0.3
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -36,6 +39,15 @@ class Source(msgspec.Struct, frozen=True):
     #: The part of the contig to which the read maps. Both are 0 where that is not known.
     contig_start: int = 0
     contig_end: int = 0
+
+    @property
+    def gain(self) -> float:
+        """A basecaller sees a level of this read as level · gain + offset."""
+        return self.fitted_scale / self.scale
+
+    @property
+    def offset(self) -> float:
+        return (self.fitted_shift - self.shift) / self.scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +86,24 @@ class Dataset:
     validation: Sequence[Stretch]
 
     def usual_scaling(self) -> tuple[float, float]:
-        """A basecaller sees a level in the median read as level · gain + offset."""
+        """The gain and offset of the median read."""
         sources = [stretch.source for stretch in self.training]
-        gain = np.median([one.fitted_scale / one.scale for one in sources])
-        offset = np.median([(one.fitted_shift - one.shift) / one.scale for one in sources])
+        gain, offset = np.median([(one.gain, one.offset) for one in sources], axis=0)
         return float(gain), float(offset)
+
+    def usual_validation(self) -> Sequence[Stretch]:
+        """Less the reads whose scaling is skewed, as by a long open pore, unless all are.
+
+        They are rare, but one of them among a few held-out reads would bend the quality curve.
+        """
+        gain, offset = self.usual_scaling()
+        usual = [
+            stretch
+            for stretch in self.validation
+            if abs(math.log(stretch.source.gain / gain)) < _USUAL_GAIN_ERROR
+            and abs(stretch.source.offset - offset) < _USUAL_OFFSET_ERROR
+        ]
+        return usual or self.validation
 
     def fitted(self) -> "Dataset":
         """The same, with each read scaled by its fitted levels as a usual read is by itself."""

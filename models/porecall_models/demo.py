@@ -40,7 +40,7 @@ def main(argv: Sequence[str]) -> int:
 
 def _call(reads: Path, calls: Path, quietly: bool) -> float:
     start_s = time.monotonic()
-    arguments = [str(reads), "--model", _MODEL, "-o", str(calls)]
+    arguments = [str(reads), "--model", _MODEL, "--no-trim", "-o", str(calls)]
     result = subprocess.run(
         [sys.executable, "-m", "porecall", *arguments], stderr=subprocess.PIPE if quietly else None
     )

@@ -38,10 +38,10 @@ def from_checkpoint(path: Path, reads: Iterable[Read]) -> Drafts:
 
 
 def from_model(model: str | None, reads: Iterable[Read]) -> Drafts:
-    from porecall import Basecaller
+    from porecall import Basecaller, Steps
 
     with Basecaller(model=model) as caller:
-        for outcome in caller.call(reads):
+        for outcome in caller.call(reads, steps=Steps(trim=False, split=False)):
             record = outcome.records[0]
             call = record.call
             yield outcome.read, Draft(call.bases, call.starts) if call else record.reason

@@ -15,7 +15,7 @@ _TOP_RAW = 60.0
 def fit_quality_curve(raw: NDArray[np.uint8], errors: NDArray[np.float64]) -> Quality | None:
     """Pool neighbouring raw values until each pool has enough errors and the rates fall steadily.
 
-    Beyond the best pool the curve is flat. Gives None where there are too few errors to tell.
+    Beyond the outermost pools the curve is flat. Gives None where there are too few errors to tell.
     """
     counts, wrong = np.bincount(raw), np.bincount(raw, errors)
     pools: list[NDArray[np.float64]] = []  # Bases, their errors, and the sum of their raw values.
@@ -32,4 +32,4 @@ def fit_quality_curve(raw: NDArray[np.uint8], errors: NDArray[np.float64]) -> Qu
         return None
     raws = [round(float(total / bases), 2) for bases, _, total in reversed(pools)]
     seen = [round(max(10 * math.log10(bases / wrong), 0), 2) for bases, wrong, _ in reversed(pools)]
-    return Quality((0.0, *raws, _TOP_RAW), (min(seen[0], 1.0), *seen, seen[-1]))
+    return Quality((0.0, *raws, _TOP_RAW), (seen[0], *seen, seen[-1]))

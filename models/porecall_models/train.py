@@ -23,7 +23,7 @@ from porecall_models.checkpoint import (
     read_checkpoint,
     write_checkpoint,
 )
-from porecall_models.config import Config
+from porecall_models.config import Config, ReviserConfig
 from porecall_models.dataset import Dataset
 from porecall_models.devices import fastest_dtype
 from porecall_models.losses import loss_and_gradient
@@ -67,7 +67,7 @@ class Basecalling:
         self._card = config.card(dataset.chemistry, dataset.sample_rate_hz)
         self.digest = dataset.digest()
         self._batches = Batches(dataset.training, config)
-        self._pieces = pieces_of(dataset.validation, _VALIDATION_SAMPLES)
+        self._pieces = pieces_of(dataset.usual_validation(), _VALIDATION_SAMPLES)
 
     def new_network(self) -> Network:
         network = build_network(self._config.network)
@@ -234,11 +234,14 @@ def _advance(trainer: Trainer, config: Config, target: int, end: int) -> None:
         while trainer.step < target and time.monotonic() - started < _REPORT_EVERY_S:
             losses.append(trainer.take_step())
         step_s = (time.monotonic() - started) / len(losses)
+        rate = f"{training.batch_chunks * training.chunk_samples / step_s:,.0f} samples/s"
+        if isinstance(config.network, ReviserConfig):
+            rate = f"{1 / step_s:,.1f} steps/s"
         log.info(
-            "step %s: loss %.4f, %s samples/s, %s left",
+            "step %s: loss %.4f, %s, %s left",
             f"{trainer.step:,} of {training.steps:,}",
             sum(losses) / len(losses),
-            f"{training.batch_chunks * training.chunk_samples / step_s:,.0f}",
+            rate,
             timedelta(seconds=round((end - trainer.step) * step_s)),
         )
     trainer.check()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
+from porecall.report.markup import printable
 from porecall_models.evaluation.results import CallSet, Evaluation
 
 MISSING = "-"
@@ -26,11 +27,6 @@ class Table:
     note: str
     #: A label, and then one cell for each call set.
     rows: list[list[str]]
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, which would otherwise act on a terminal or break a line."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def tables(evaluation: Evaluation) -> Iterator[Table]:

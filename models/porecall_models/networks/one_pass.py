@@ -1,5 +1,6 @@
 """The one-pass reviser: a basecalling network, a model of the pore, and a judge of edits."""
 
+import copy
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import nn
 from porecall_models.config import OnePassConfig
 from porecall_models.networks.dense import Dense, new_pore
 from porecall_models.networks.lstm_crf import LstmCrf
-from porecall_server.revising.evidence import FEATURES
+from porecall_server.revising.evidence import CALL_RATIO_UNIT, FEATURES, OWN_CALL_FEATURE
 
 
 class OnePass(nn.Module):
@@ -27,6 +28,11 @@ class OnePass(nn.Module):
         assert first.bias is not None
         first.bias.add_(offset * first.weight.sum((1, 2)))
         first.weight.mul_(gain)
+
+    def cautious_judge(self, caution: float) -> Dense:
+        judge = copy.deepcopy(self.judge)
+        judge.shortcut.weight.data[0, OWN_CALL_FEATURE] += caution * CALL_RATIO_UNIT
+        return judge
 
     def forward(self, signal: torch.Tensor) -> torch.Tensor:
         return self.caller.forward(signal)

@@ -19,11 +19,12 @@ from porecall_models.dataset import Dataset
 from porecall_models.networks import Network
 from porecall_models.networks.one_pass import OnePass
 from porecall_models.revising.pairs import Pair
-from porecall_server.lowering.cpu import CpuNetwork
+from porecall_server.kernels.vector import Floats
 from porecall_server.model_file import ModelFile
 from porecall_server.revising.evidence import Evidence, call_witness, testimony
 from porecall_server.revising.lattice import END, FIRST, GAP, posteriors
-from porecall_server.revising.placing import Floats, codes_of, tabulate
+from porecall_server.revising.placing import codes_of, tabulate
+from porecall_server.tasks import open_cpu_network
 from porecall_server.tasks.revise import MISFIT, OnePassTask
 
 #: The truth is a witness that errs this seldom, so its log ratios count errors.
@@ -60,7 +61,7 @@ def stand_in_scorer(model: ModelFile, card: ModelCard, dataset: Dataset) -> Scor
         inputs = ({"signal": signal * gain + offset} for signal in signals)
         return [outputs["scores"] for outputs in network(inputs)]
 
-    network = CpuNetwork(model.network, model.card.int8_ranges)
+    network = open_cpu_network(model)
     gain, offset = dataset.usual_scaling()
     return score
 
@@ -76,6 +77,7 @@ class EditLessons:
         stand_in: Scorer | None,
     ) -> None:
         self._training, self._card, self._pore = config.training, card, tabulate(network.pore.run)
+        self._caution = config.model.caution
         own = partial(_torch_scores, network, card.stride)
         found = zip(training, self._gather(stand_in or own, training), strict=True)
         self._lessons = [_lesson(pair, one) for pair, one in found if one and len(one.edits)]
@@ -124,7 +126,7 @@ class EditLessons:
 
     def revise_validation(self, network: Network) -> list[SegmentCall | Fault]:
         assert isinstance(network, OnePass)
-        task = OnePassTask(self._card, self._pore, network.judge.run)
+        task = OnePassTask(self._card, self._pore, network.cautious_judge(self._caution).run)
         return [
             task.verdict(pair.stretch, one) if one else MISFIT for pair, one in self._validation
         ]

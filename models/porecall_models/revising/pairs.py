@@ -17,10 +17,10 @@ from porecall_models import dataset
 from porecall_models.calling import as_prepared, call_segments
 from porecall_models.config import Config
 from porecall_models.revising.columns import align, mended, spoilt
-from porecall_server.lowering.cpu import CpuNetwork
 from porecall_server.model_file import ModelFile, read_model
 from porecall_server.revising.placing import LEAST_BASES
 from porecall_server.store import Store, default_store
+from porecall_server.tasks import open_cpu_network
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 _SPARE_BASES = 8
 #: Unrelated sequences agree in a little over half their columns.
 _LEAST_IDENTITY = 0.65
-_SHARE_WITHOUT_QUALITIES = 0.15
+_SHARE_MENDED, _SHARE_WITHOUT_QUALITIES = 0.7, 0.3
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class PairMaker:
         own_model = self.stand_in if to_train and self.stand_in else self._models[0]
         models = own_model, *self._models[1:]
         made = [_call(model, [piece.segment for piece in pieces]) for model in models]
-        pairs = []
+        pairs, shares = [], self._config.pairs
         for piece, own, *others in zip(pieces, *made, strict=True):
             drafts = [(self.model_names[0], own), *zip(self.model_names[1:], others, strict=True)]
             if stored := self._stored(piece):
@@ -88,14 +88,13 @@ class PairMaker:
             for caller, draft in drafts:
                 if min(len(draft.bases), len(own.bases)) < LEAST_BASES:
                     continue
-                alter = to_train and draft is not own
-                twins = [
-                    draft,
-                    *(self._altered(draft, piece.truth, random) if alter else ()),
-                ]
+                share = shares.own_altered_share if draft is own else shares.altered_share
+                twins = [draft]
+                if to_train and share and random.random() < share:
+                    twins.append(_altered(draft, piece.truth, random))
                 for twin in twins:
                     sites = self._sites.flags(twin.bases.decode()) if self._sites else b""
-                    opinion = None if draft is own else own
+                    opinion = None if twin is own else own
                     stretch = Stretch(piece.segment, replace(twin, sites=sites), opinion)
                     pairs.append(Pair(stretch, piece.truth, caller))
         return pairs
@@ -126,15 +125,14 @@ class PairMaker:
         draft = Draft(bases[kept], (call.qualities or b"")[kept], starts)
         return draft.within(0, len(piece.segment.signal))
 
-    def _altered(self, draft: Draft, truth: Draft, random: np.random.Generator) -> list[Draft]:
-        if random.random() >= self._config.pairs.altered_share:
-            return []
-        twin = (
-            mended(draft, truth.bases, random) if random.random() < 0.7 else spoilt(draft, random)
-        )
-        if random.random() < 2 * _SHARE_WITHOUT_QUALITIES:
-            twin = replace(draft if random.random() < 0.5 else twin, qualities=b"")
-        return [twin]
+
+def _altered(draft: Draft, truth: Draft, random: np.random.Generator) -> Draft:
+    """As if from a better or worse caller, or from a file without qualities."""
+    is_better = random.random() < _SHARE_MENDED
+    twin = mended(draft, truth.bases, random) if is_better else spoilt(draft, random)
+    if random.random() < _SHARE_WITHOUT_QUALITIES:
+        twin = replace(draft if random.random() < 0.5 else twin, qualities=b"")
+    return twin
 
 
 def _open(name: str, chemistry: str) -> ModelFile:
@@ -160,7 +158,7 @@ def _open(name: str, chemistry: str) -> ModelFile:
 
 def _call(model: ModelFile, pieces: Sequence[Segment]) -> list[Draft]:
     """Each piece is cut and stitched as a read would be."""
-    card, network = model.card, CpuNetwork(model.network, model.card.int8_ranges)
+    card, network = model.card, open_cpu_network(model)
     reads = [as_prepared(piece, card) for piece in pieces]
     calls = iter(call_segments(network, card, [one for read in reads for one in read.segments()]))
     drafts = []

@@ -6,13 +6,10 @@ The constants were chosen on held-out reads, for how well the witness then judge
 import numpy as np
 from numpy.typing import NDArray
 
-from porecall_server.kernels.vector import kernel
+from porecall_server.kernels.vector import Floats, kernel
+from porecall_server.revising.lattice import Doubles, Ints
 from porecall_server.revising.placing import FLANK_BASES, Placed
 from porecall_server.revising.witness import BAND, EVENTS, Witness
-
-Floats = NDArray[np.float32]
-Doubles = NDArray[np.float64]
-Ints = NDArray[np.int64]
 
 #: The variance of an event's mean is its k-mer's, times 1 + this / samples.
 BRIEF = 4.0

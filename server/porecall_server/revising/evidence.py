@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from porecall.card import CrfDecoding
 from porecall.revising.stretches import Draft, Stretch
 from porecall_server.decoders.crf import posterior_path, weigh_paths
-from porecall_server.kernels.vector import kernel
+from porecall_server.kernels.vector import Floats, kernel
 from porecall_server.revising import lattice
 from porecall_server.revising.events import BASE_BONUS, event_witness
-from porecall_server.revising.lattice import COUNT, END, FIRST, LONGEST, added_base
+from porecall_server.revising.lattice import COUNT, END, FIRST, LONGEST, Codes, Ints, added_base
 from porecall_server.revising.placing import Placed, codes_of, place
 from porecall_server.revising.witness import (
     BAND,
@@ -25,10 +25,6 @@ from porecall_server.revising.witness import (
     log_ratios,
 )
 
-Floats = NDArray[np.float32]
-Codes = NDArray[np.uint8]
-Ints = NDArray[np.int64]
-
 _DRAWS = 32
 #: An edit that only the CRF proposes is dropped below these log odds.
 _LEAST_LOG_ODDS = -7.0
@@ -37,8 +33,10 @@ _PLAIN_ERROR = 0.1
 #: One base of the backbone may stand for a base of a call and this many inserted ones.
 _MOST_INSERTED = 3
 _NOTHING = np.zeros((1, 1), np.float32)
-_SHAPE_FEATURES, _CALL_FEATURES = 19, 9
-FEATURES = 9 + _SHAPE_FEATURES + 2 * _CALL_FEATURES
+_SIGNAL_FEATURES, _SHAPE_FEATURES, _CALL_FEATURES = 9, 19, 9
+#: The place of our own call's log likelihood ratio, and the unit that it is in.
+OWN_CALL_FEATURE, CALL_RATIO_UNIT = _SIGNAL_FEATURES + _SHAPE_FEATURES, 5
+FEATURES = OWN_CALL_FEATURE + 2 * _CALL_FEATURES
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,9 +90,10 @@ class _Opinion:
     def features(self, edits: Ints, proposed: NDArray[np.bool_], log_odds: Floats) -> list[Any]:
         """`log_odds` are the signal's. A call whose own edits they refute is a poor witness."""
         own, per_base = log_odds[proposed], 10 / len(self._backbone)
+        plain = log_ratios(self._plain, self._backbone, edits, *self._heard)
+        weighted = testimony(self._weighted, self._backbone, edits)
         return [
-            log_ratios(self._plain, self._backbone, edits, *self._heard).clip(-20, 20) / 5,
-            testimony(self._weighted, self._backbone, edits).clip(-20, 20) / 5,
+            *(ratios.clip(-20, 20) / CALL_RATIO_UNIT for ratios in (plain, weighted)),
             proposed,
             1.0,
             self._has_qualities,

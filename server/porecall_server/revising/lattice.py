@@ -1,22 +1,21 @@
 """A backbone of bases with edits to choose among: where edits come from, and their consensus.
 
-An edit is a row of five integers: it replaces backbone[first:end] by `count` bases, which `added`
-holds in base four, and `votes` says who proposed it. A path takes any edits that lie `GAP` or
-more bases apart, and weighs the product of their odds.
+An edit is a row of four integers: it replaces backbone[first:end] by `count` bases, which `added`
+holds in base four. A path takes any edits that lie `GAP` or more bases apart, and weighs the
+product of their odds.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from porecall_server.decoders.crf_beam import move_weight
-from porecall_server.kernels.vector import inlined, kernel
+from porecall_server.kernels.vector import Floats, inlined, kernel
 
-Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Codes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 
-FIRST, END, COUNT, ADDED, VOTES = range(5)
+FIRST, END, COUNT, ADDED = range(4)
 GAP = 3
 LONGEST = 14
 #: No edit comes nearer than this to an end of the backbone.
@@ -55,7 +54,7 @@ def _note(edits: Ints, size: int, backbone: Codes, first: int, end: int, new: Co
         first, end = first - 1, end - 1
     if first < MARGIN or end > len(backbone) - MARGIN or size == len(edits):
         return size
-    edits[size] = first, end, count, added, 1
+    edits[size] = first, end, count, added
     return size + 1
 
 
@@ -70,7 +69,7 @@ def sampled_edits(
     steps, states = len(weights), behind.shape[1]
     quarter, spelt = states // 4, np.cumsum(moves.astype(np.int64))
     backbone = (path[moves != 0] % 4).astype(np.uint8)
-    edits, size = np.empty((draws * (len(backbone) // 3 + 1), 5), np.int64), 0
+    edits, size = np.empty((draws * (len(backbone) // 3 + 1), 4), np.int64), 0
     new, chances = np.empty((draws, LONGEST + 16), np.uint8), np.empty(4, np.float32)
     state, left, count = (
         np.full(draws, path[0]),
@@ -110,7 +109,7 @@ def sampled_edits(
 @kernel
 def differences(backbone: Codes, other: Codes, reached: Ints) -> Ints:
     """The edits that turn the backbone into `other`, whose first reached[i] bases match its i."""
-    edits, size = np.empty((len(backbone), 5), np.int64), 0
+    edits, size = np.empty((len(backbone), 4), np.int64), 0
     first = since = -1
     for at in range(len(backbone) - GAP):
         there = reached[at]
@@ -129,7 +128,7 @@ def differences(backbone: Codes, other: Codes, reached: Ints) -> Ints:
 def pooled(sources: list[Ints]) -> tuple[Ints, Ints]:
     """Each edit once, in order, and the [edits, sources] votes for it."""
     edits = np.concatenate(sources)
-    first, end, count, added, _ = edits.T
+    first, end, count, added = edits.T
     keys = ((first * 16 + end - first) * 16 + count << 2 * LONGEST) + added
     _, examples, which = np.unique(keys, return_index=True, return_inverse=True)
     source = np.repeat(np.arange(len(sources)), [len(one) for one in sources])

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from porecall.revising.stretches import Draft
 from porecall.segments import Segment
 from porecall_server.base_codes import encode, kmer_codes
+from porecall_server.kernels.vector import Floats
+from porecall_server.revising.lattice import Codes
 from porecall_server.signal_align import Alignment, align_signal
 
-Floats = NDArray[np.float32]
-Codes = NDArray[np.uint8]
 #: A part of a reviser's graph: [rows, features] in, and [rows, any] out.
 Part = Callable[[Floats], Floats]
 

@@ -1,14 +1,11 @@
 """NanoReviser's inputs, a window of events about each called base, and its merge rule."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from porecall_server.kernels.vector import Floats
 from porecall_server.revising.events import describe_events
+from porecall_server.revising.lattice import Codes, Ints
 from porecall_server.revising.placing import Placed
-
-Floats = NDArray[np.float32]
-Codes = NDArray[np.uint8]
-Ints = NDArray[np.int64]
 
 #: An event's row: its samples, stretched or thinned to this many; then its base (four flags), its
 #: mean, deviation and length, and whether it is methylated.

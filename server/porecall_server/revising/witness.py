@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from porecall_server.decoders.crf_beam import move_weight
 from porecall_server.kernels.vector import (
     LANES,
+    Floats,
     Vector,
     fill,
     inlined,
@@ -24,11 +25,16 @@ from porecall_server.kernels.vector import (
     store,
     sum_of_lanes,
 )
-from porecall_server.revising.lattice import COUNT, END, FIRST, LONGEST, MARGIN, added_base
-
-Floats = NDArray[np.float32]
-Codes = NDArray[np.uint8]
-Ints = NDArray[np.int64]
+from porecall_server.revising.lattice import (
+    COUNT,
+    END,
+    FIRST,
+    LONGEST,
+    MARGIN,
+    Codes,
+    Ints,
+    added_base,
+)
 
 CRF, EVENTS, CALL = range(3)
 BAND = 2 * LANES
@@ -43,7 +49,7 @@ _EDGE = 5
 class Witness(NamedTuple):
     kind: int
     #: CRF: [1, steps, moves], as `weigh_paths` leaves them.
-    #: EVENTS: [5, spans, positions], as `event_table` gives it.
+    #: EVENTS: [5, spans, positions], as `event_witness` makes it.
     #: CALL: [4, spans, positions], the weight of each base spending a span that ends there.
     table: Floats
     #: CRF: [[the weight of staying]]. EVENTS: the pore's table.

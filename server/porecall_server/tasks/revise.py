@@ -14,6 +14,7 @@ from porecall.revising.stretches import Draft, Stretch, moves_near
 from porecall.segments import Segment, SegmentCall
 from porecall.wire import Cause, Fault
 from porecall_server.base_codes import kmer_codes
+from porecall_server.kernels.vector import Floats
 from porecall_server.lowering.cpu import CpuNetwork, Tensors
 from porecall_server.revising import lattice, windows
 from porecall_server.revising.events import steadied
@@ -28,8 +29,6 @@ from porecall_server.revising.placing import (
     tabulate,
 )
 from porecall_server.tasks.basecall import calibrated
-
-Floats = NDArray[np.float32]
 
 MISFIT = Fault(Cause.MISFIT, "the call does not fit its signal")
 #: No edit reaches a stretch's outermost bases, so they have no shares to go by.
