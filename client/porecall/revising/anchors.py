@@ -18,7 +18,8 @@ _MOST_STRETCH = 1.5
 def place_call(bases: bytes, own_bases: bytes, own_starts: Ints) -> Ints | None:
     """Give a start for each base, or None if the two are not calls of one signal."""
     length = max(len(own_bases).bit_length() // 2 + _SPARE_BASES, _SHORTEST_WORD)
-    (words, places), (own_words, own_places) = (_words(one, length) for one in (bases, own_bases))
+    words, places = _lone_words(bases, length)
+    own_words, own_places = _lone_words(own_bases, length)
     _, shared, own_shared = np.intersect1d(words, own_words, True, True)
     order = places[shared].argsort()
     at, own_at = places[shared][order], own_places[own_shared][order]
@@ -38,13 +39,19 @@ def place_call(bases: bytes, own_bases: bytes, own_starts: Ints) -> Ints | None:
     return own_starts[np.maximum.accumulate(own_index)]
 
 
-def _words(bases: bytes, length: int) -> tuple[Ints, Ints]:
-    """Each word that occurs once, as a number, and its place."""
+def words_of(bases: bytes, length: int) -> Ints:
+    """The word that starts at each base, as a number."""
     # These two bits of ASCII tell A, C, G and T apart.
     letters = np.frombuffer(bases, np.uint8) >> 1 & 3
     words = np.zeros(max(len(letters) - length + 1, 0), np.int64)
     for offset in range(length):
         words = 4 * words + letters[offset : offset + len(words)]
+    return words
+
+
+def _lone_words(bases: bytes, length: int) -> tuple[Ints, Ints]:
+    """Each word that occurs once, and its place."""
+    words = words_of(bases, length)
     words, places, counts = np.unique(words, return_index=True, return_counts=True)
     return words[counts == 1], places[counts == 1]
 

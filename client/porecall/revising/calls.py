@@ -11,12 +11,12 @@ import numpy as np
 
 from porecall.errors import BadFileError, PorecallError, UsageError
 from porecall.readers import read_calls
-from porecall.readers.finding import files_below
+from porecall.readers.finding import files_below, format_of
 from porecall.readers.sequence_files import Entry, read_entries
 
 log = logging.getLogger(__name__)
 
-_SUFFIXES = (".fast5", ".fastq", ".fq", ".fasta", ".fa", ".sam", ".bam")
+_SUFFIXES = (".fastq", ".fq", ".fasta", ".fa", ".sam", ".bam")
 #: Albacore and Poretools add this, and more, to a read's id.
 _ID_ENDS = "_basecall_"
 
@@ -29,9 +29,23 @@ def _key(name: str) -> bytes:
     return plain_id(name).encode(errors="backslashreplace")
 
 
+def stated_qualities(entry: Entry) -> bytes:
+    """Empty if it has none. A file without qualities often holds one value throughout."""
+    qualities = entry.qualities or b""
+    return qualities if qualities.strip(qualities[:1]) else b""
+
+
+def _is_fast5(name: str) -> bool:
+    return format_of(name) in ("fast5", "fast5_tar")
+
+
+def _is_named_as_calls(name: str) -> bool:
+    return _is_fast5(name) or name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+
+
 def find_call_files(paths: Sequence[str | Path]) -> list[Path]:
     """The files named, whatever their names, and those in folders that are named as calls."""
-    files = files_below(paths, lambda name: name.lower().removesuffix(".gz").endswith(_SUFFIXES))
+    files = files_below(paths, _is_named_as_calls)
     if not files:
         raise UsageError(f"no FASTQ, FASTA, SAM, BAM or FAST5 file in {', '.join(map(str, paths))}")
     return files
@@ -43,6 +57,7 @@ class CallIndex:
         self.bad_files: list[str] = []
         #: Calls of a read that has one already.
         self.repeats = 0
+        self.without_qualities = 0
         # With no name, SQLite makes a file that is gone when the process ends, however it ends.
         self._database = sqlite3.connect("", check_same_thread=False)
         self.close = weakref.finalize(self, self._database.close)
@@ -62,7 +77,7 @@ class CallIndex:
 
     def _entries(self, path: Path) -> Iterator[Entry]:
         try:
-            yield from read_calls(path) if path.suffix.lower() == ".fast5" else read_entries(path)
+            yield from read_calls(path) if _is_fast5(path.name) else read_entries(path)
         except BadFileError as error:
             self.bad_files.append(str(error))
 
@@ -74,6 +89,7 @@ class CallIndex:
             (*row, entry.bases, entry.qualities, starts),
         )
         self.repeats += not added.rowcount
+        self.without_qualities += len(entry.bases) > 1 and not stated_qualities(entry)
 
     def take(self, read_id: str) -> Entry | None:
         """A read's call, which is then no longer among those `left`."""

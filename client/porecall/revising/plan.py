@@ -12,7 +12,8 @@ from porecall.connection import Offer
 from porecall.pipeline import Answers, Work
 from porecall.readers.sequence_files import Entry
 from porecall.reads import Call, Outcome, Read, Record, State
-from porecall.revising.anchors import place_call
+from porecall.revising.anchors import place_call, words_of
+from porecall.revising.calls import stated_qualities
 from porecall.revising.sites import Sites
 from porecall.revising.stretches import Draft, Stretch, moves_near
 from porecall.segments import PreparedRead, SegmentCall, Uncallable, cut, prepare, stitch
@@ -23,7 +24,9 @@ NO_READ = "the call has no read in the input"
 MISFIT = "the call does not fit its signal"
 TOO_GOOD = "the call is of higher quality than the reviser can reach"
 #: In Phred, over our own call's mean. Albacore claims up to 3.7 more for calls that are no better.
-_MOST_QUALITY_LEAD = 3.75
+_MOST_QUALITY_LEAD = 4.5
+#: Of the words that a call has and ours lacks, the share that revising may keep.
+_WORD_BASES, _MOST_UPHELD = 13, 0.4
 #: A caller's moves are believed if they mostly agree with our own call's this closely.
 _MOVES_AGREE_SAMPLES = 100
 #: A call that leaves out no more than this at an end of the read has trimmed nothing there.
@@ -77,11 +80,11 @@ def plan(
         return replace(record, call=marked, reason=reason)
 
     own = Draft(called.bases.encode(), called.qualities.tobytes(), called.starts)
-    draft = _placed(entry, own) if entry else own
+    draft, opinion = _drafts(entry, own)
     if draft is None:
         return settled(unchanged(MISFIT))
     claimed = replace(called, qualities=np.frombuffer(draft.qualities, np.uint8)).mean_quality
-    if claimed > called.mean_quality + _MOST_QUALITY_LEAD:
+    if claimed > called.mean_quality + _MOST_QUALITY_LEAD and opinion:
         return settled(unchanged(TOO_GOOD))
     if sites:
         draft = replace(draft, sites=sites.flags(draft.bases.decode()))
@@ -93,9 +96,7 @@ def plan(
     for segment, (step, _) in zip(prepared.segments(), prepared.spans, strict=True):
         first = prepared.first_sample + step * card.stride
         span = first, first + len(segment.signal)
-        stretches.append(
-            Stretch(segment, draft.within(*span), own.within(*span) if entry else None)
-        )
+        stretches.append(Stretch(segment, draft.within(*span), opinion and opinion.within(*span)))
     if any(len(one.call.bases) > len(one.signal) for one in stretches):
         return settled(unchanged(MISFIT))
 
@@ -104,9 +105,24 @@ def plan(
             call = _stitched(prepared, stretches, answers)
         except Uncallable as reason:
             return unchanged(str(reason))
-        return replace(record, call=call)
+        if opinion:
+            is_better = _is_upheld(draft.bases, opinion.bases, call.bases.encode())
+        else:
+            is_known = card.revising and called.model.name in card.revising.callers
+            is_better = not is_known and claimed > call.mean_quality
+        return unchanged(TOO_GOOD) if is_better else replace(record, call=call)
 
     return Plan(finish, stretches)
+
+
+def _drafts(entry: Entry | None, own: Draft) -> tuple[Draft | None, Draft | None]:
+    """The call to revise, unless it does not fit the signal, and a second opinion on it."""
+    if entry is None:
+        return own, None
+    # A part of our own call, as from an earlier run, must not be heard as two witnesses.
+    if (at := own.bases.find(entry.bases.encode())) >= 0:
+        return own.part(at, at + len(entry.bases)), None
+    return _placed(entry, own), own
 
 
 def _placed(entry: Entry, own: Draft) -> Draft | None:
@@ -117,9 +133,16 @@ def _placed(entry: Entry, own: Draft) -> Draft | None:
     moved = entry.starts
     if moved is not None and (np.diff(moved) >= 0).all():
         starts = moved if np.median(np.abs(moved - starts)) < _MOVES_AGREE_SAMPLES else starts
-    # A file without qualities often holds one value throughout.
-    qualities = entry.qualities if entry.qualities and len(set(entry.qualities)) > 1 else b""
-    return Draft(bases, qualities, starts)
+    return Draft(bases, stated_qualities(entry), starts)
+
+
+def _is_upheld(given: bytes, own: bytes, revised: bytes) -> bool:
+    """Whether the reviser so often sides with a call against ours that it can only spoil it."""
+    given_words, own_words, revised_words = (
+        words_of(bases, _WORD_BASES) for bases in (given, own, revised)
+    )
+    disputed = given_words[~np.isin(given_words, own_words)]
+    return bool(np.isin(disputed, revised_words).sum() > _MOST_UPHELD * len(disputed))
 
 
 def _cover(prepared: PreparedRead, called: Call, draft: Draft) -> PreparedRead:

@@ -121,6 +121,11 @@ class Reviser:
                 log.error("%s", fault)
             if index.repeats:
                 log.warning("%s calls repeat a read, whose first is used", f"{index.repeats:,}")
+            if index.without_qualities:
+                log.warning(
+                    "%s calls have no qualities, so they are taken to be no better than Albacore's",
+                    f"{index.without_qualities:,}",
+                )
         return self._index
 
     @property

@@ -1,6 +1,6 @@
 """A call laid along its signal, and the stretches of it that are revised."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +18,14 @@ class Draft:
     #: One flag a base, set on methylated sites, or empty.
     sites: bytes = b""
 
+    def part(self, first: int, end: int) -> "Draft":
+        kept = slice(first, end)
+        return Draft(self.bases[kept], self.qualities[kept], self.starts[kept], self.sites[kept])
+
     def within(self, first_sample: int, end_sample: int) -> "Draft":
         """The bases that start in these samples, counted from the first of them."""
-        kept = slice(*self.starts.searchsorted((first_sample, end_sample)))
-        starts = self.starts[kept] - first_sample
-        return Draft(self.bases[kept], self.qualities[kept], starts, self.sites[kept])
+        part = self.part(*self.starts.searchsorted((first_sample, end_sample)))
+        return replace(part, starts=part.starts - first_sample)
 
 
 @dataclass(frozen=True, eq=False)

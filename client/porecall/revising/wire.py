@@ -6,7 +6,15 @@ import numpy as np
 
 from porecall.revising.stretches import Draft, Stretch
 from porecall.v1 import basecaller_pb2 as pb
-from porecall.wire import MAX_REQUEST_ITEMS, CallReplies, Cause, Fault, Route, unpack_segment
+from porecall.wire import (
+    MAX_REQUEST_ITEMS,
+    CallReplies,
+    Cause,
+    Fault,
+    Route,
+    segment_fields,
+    unpack_segment,
+)
 
 
 class ReviseRpc(CallReplies):
@@ -16,12 +24,9 @@ class ReviseRpc(CallReplies):
     def pack_request(self, route: Route, items: Iterable[tuple[int, Stretch]]) -> bytes:
         request = pb.ReviseRequest(route=route.to_message())
         for number, stretch in items:
-            segment, opinion = stretch.segment, stretch.second_opinion
-            signal = segment.signal.astype("<i2", copy=False).tobytes()
+            opinion = stretch.second_opinion
             request.stretches.add(
-                segment=pb.Segment(
-                    id=number, signal=signal, shift=segment.shift, scale=segment.scale
-                ),
+                segment=segment_fields(number, stretch.segment),
                 call=_pack_draft(stretch.call),
                 second_opinion=opinion and _pack_draft(opinion),
             )
