@@ -9,9 +9,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from measuring import BIN, count_samples, measure, repeated, write_blow5
 from porecall import read_files
 from porecall_models.evaluation.evaluate import evaluate_calls
+from porecall_server.model_file import read_model, write_model
 
 
 def arguments():
@@ -25,6 +28,8 @@ def arguments():
     add("--also", action="append", default=[], help="another model for porecall, by name")
     add("--cores", type=int, nargs="+", default=[0])
     add("--rounds", type=int, default=2)
+    add("--precisions", nargs="+", choices=["int8", "fp32"], help="default: the import's choice")
+    add("--chunk", type=int, default=10_000, help="slorado's; a transformer needs a multiple of 12")
     add("--batch-sizes", type=int, nargs="+", default=[4, 8, 16, 32], help="to try for slorado")
     return parser.parse_args()
 
@@ -37,6 +42,16 @@ def peer_model(model, folder):
             config.write('\n[scaling]\nstrategy = "med_mad"\n')
     copy.chmod(0o755)
     return copy
+
+
+def imported(model, folder, precisions):
+    """Give each precision with a model file that runs in it, whatever the import's check found."""
+    subprocess.run([BIN / "basecall-models", "import", model, "--models", folder], check=True)
+    file = read_model(folder / f"{model.name}.onnx")
+    for precision in precisions or [file.card.precision]:
+        path = folder / f"{precision}.onnx"
+        write_model(path, file.network, structs.replace(file.card, precision=precision))
+        yield precision, path
 
 
 def first_copy(calls, count):
@@ -58,14 +73,13 @@ def compare(given, folder):
     sample = [replace(read, signal=read.signal[: samples // 40]) for read in sample]
     trial = write_blow5(folder / "trial.blow5", sample)
     model, threads = peer_model(given.model, folder), len(given.cores)
-    subprocess.run([BIN / "basecall-models", "import", given.model, "--models", folder], check=True)
 
     def slorado(signal, calls, batch):
-        flags = "-x", "cpu", "-t", threads, "-C", batch, "-o", calls
+        flags = "-x", "cpu", "-t", threads, "-C", batch, "-c", given.chunk, "-o", calls
         return measure([given.slorado, "basecaller", *flags, model, signal], given.cores)
 
     def porecall(signal, calls, name):
-        flags = "--model", name, "--no-trim", "--force", "-o", calls
+        flags = "--model", name, "--no-trim", "--disable-read-splitting", "--force", "-o", calls
         return measure([BIN / "basecall-client", signal, *flags], given.cores)
 
     spare = folder / "trial.fastq"
@@ -76,7 +90,10 @@ def compare(given, folder):
     batch = min(trials, key=trials.get)
     callers = {
         f"slorado, batch {batch}": (slorado, batch),
-        f"porecall, {given.model.name}": (porecall, folder / f"{given.model.name}.onnx"),
+        **{
+            f"porecall, {given.model.name} in {precision}": (porecall, path)
+            for precision, path in imported(given.model, folder, given.precisions)
+        },
         **{f"porecall, {name}": (porecall, name) for name in given.also},
     }
     for run, setting in list(callers.values())[1:]:

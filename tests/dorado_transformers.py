@@ -1,8 +1,11 @@
 """Transformers with random weights, stored as Dorado stores them.
 
 The weights come from NumPy's legacy generator, whose stream never changes, so a peer's answer for
-a seed stays valid.
+a seed stays valid. As a program, this writes one of full size into a folder, for benchmarks.
 """
+
+import sys
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -88,3 +91,7 @@ def write_transformer(
     save("upsample.linear.bias", 2 * width, gain=0.1)
     save("crf.linear.weight", 4 ** (state_len + 1), width, gain=0.4)
     return folder
+
+
+if __name__ == "__main__":
+    write_transformer(Path(sys.argv[1]) / R10_SUP, **FULL_SIZE)
