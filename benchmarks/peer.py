@@ -4,17 +4,14 @@ import argparse
 import itertools
 import shutil
 import statistics
-import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from msgspec import structs
-
 from measuring import BIN, count_samples, measure, repeated, write_blow5
 from porecall import read_files
 from porecall_models.evaluation.evaluate import evaluate_calls
-from porecall_server.model_file import read_model, write_model
+from precision import import_into, variant
 
 
 def arguments():
@@ -44,16 +41,6 @@ def peer_model(model, folder):
     return copy
 
 
-def imported(model, folder, precisions):
-    """Give each precision with a model file that runs in it, whatever the import's check found."""
-    subprocess.run([BIN / "basecall-models", "import", model, "--models", folder], check=True)
-    file = read_model(folder / f"{model.name}.onnx")
-    for precision in precisions or [file.card.precision]:
-        path = folder / f"{precision}.onnx"
-        write_model(path, file.network, structs.replace(file.card, precision=precision))
-        yield precision, path
-
-
 def first_copy(calls, count):
     """Keep the calls of the first copy of the reads, whose ids are the lowest."""
     lines = calls.read_text().splitlines(keepends=True)
@@ -73,6 +60,7 @@ def compare(given, folder):
     sample = [replace(read, signal=read.signal[: samples // 40]) for read in sample]
     trial = write_blow5(folder / "trial.blow5", sample)
     model, threads = peer_model(given.model, folder), len(given.cores)
+    file = import_into(folder, given.model)
 
     def slorado(signal, calls, batch):
         flags = "-x", "cpu", "-t", threads, "-C", batch, "-c", given.chunk, "-o", calls
@@ -91,8 +79,8 @@ def compare(given, folder):
     callers = {
         f"slorado, batch {batch}": (slorado, batch),
         **{
-            f"porecall, {given.model.name} in {precision}": (porecall, path)
-            for precision, path in imported(given.model, folder, given.precisions)
+            f"porecall, {each}": (porecall, variant(folder / f"{each}.onnx", file, precision=each))
+            for each in given.precisions or [file.card.precision]
         },
         **{f"porecall, {name}": (porecall, name) for name in given.also},
     }

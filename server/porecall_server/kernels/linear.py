@@ -74,7 +74,7 @@ def room_for_rows(count: int, width: int) -> Rows:
 def pack(weights: Floats, factor: float = 1.0) -> Matrix:
     """Take [outputs, inputs] weights, in multiples of 64, for inputs that `quantise` gives."""
     rows = room_for_rows(*weights.shape)
-    quantise(np.require(weights, requirements="CW"), rows)
+    quantise(np.require(weights, requirements=["C", "W"]), rows)
     levels = (rows.levels ^ np.uint8(_ZERO)).view(np.int8)
     panels = pack_panels(levels.reshape(-1, PANEL_COLUMNS, levels.shape[1]), _ZERO)
     return Matrix(aligned_copy(panels), aligned_copy(rows.scales * np.float32(factor)))
