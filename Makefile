@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Stubs from this generator load on protobuf 5.26, which readfish's environment may have.
 STUB_GENERATOR := grpcio-tools==1.63.2
+# uv installs no bytecode, so with this set every process would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo install test lint stubs pins
 

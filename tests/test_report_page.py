@@ -155,6 +155,7 @@ def test_only_what_the_rows_hold_is_shown(tmp_path):
 
     assert shown() == ["account"]
     assert shown(FAILED) == ["account", "channels"]
+    assert "0 of 512 MinION" in (tmp_path / "page.html").read_text()
     fastq = {"channel": 0, "start_time": 0, "barcode_arrangement": "-", "alias": "-"}
     assert shown(fastq) == ["account", "yield", "lengths", "quality"]
     assert "<polyline" not in (tmp_path / "page.html").read_text()

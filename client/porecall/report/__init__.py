@@ -1,8 +1,9 @@
 """The page that --report writes. Evaluation's page is built from the same markup and plots."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
+
+from porecall.whole_files import write_whole
 
 
 def write_report(
@@ -13,14 +14,4 @@ def write_report(
     from porecall.report.tally import tally
 
     text = run_page(tally(rows), title, command_line, bad_files)
-    page = page.resolve()
-    page.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = page.with_name(f".{page.name}.{os.getpid()}.partial")
-    try:
-        with unfinished.open("wb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(page)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    write_whole(page.resolve(), text.encode())

@@ -1,6 +1,6 @@
 """Where each channel lies on a flow cell, and a picture of them. NanoPlot lays them out alike."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from porecall.report.markup import Html, tag
@@ -52,3 +52,8 @@ FLOW_CELLS = (
     FlowCell("MinION", 512, _minion),
     FlowCell("PromethION", 3000, _promethion),
 )
+
+
+def likeliest(channels: Collection[int]) -> FlowCell:
+    """The smallest that has them all. A few low channels are more often a MinION's."""
+    return next(c for c in FLOW_CELLS[len(channels) < 8 :] if c.channels >= max(channels))

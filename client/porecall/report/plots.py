@@ -107,7 +107,7 @@ def histogram(
     """The series are stacked. `marker` names a value of x, which gets a dashed line."""
     stacks = list(zip(*series, strict=True))
     x = _Axis.spanning(edges, _LEFT, _RIGHT)
-    y = _Axis.spanning([0, 1.08 * max(map(sum, stacks))], _BOTTOM, _TOP)
+    y = _Axis.spanning([0, 4, 1.08 * max(map(sum, stacks))], _BOTTOM, _TOP)  # In whole steps.
     marks = x.below(x_label)
     for start, end, stack in zip(edges[:-1], edges[1:], stacks, strict=True):
         for number, value in enumerate(stack):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from porecall import __version__
-from porecall.report.flow_cells import FLOW_CELLS
+from porecall.report.flow_cells import FLOW_CELLS, likeliest
 from porecall.report.markup import Html, document, section, table, tag
 from porecall.report.plots import COLOURS, Points, histogram, keyed, line_plot, round_step, short
 from porecall.report.tally import BLANK, STEPS, Tally
@@ -294,7 +294,7 @@ def _channels(tally: Tally) -> str:
     maps = []
     for run, _ in runs[:_MAX_MAPS]:
         bases: dict[int, int] = dict(tally.channels.rows("channel", run=run))
-        cell = next(cell for cell in FLOW_CELLS if cell.channels >= max(bases))
+        cell = likeliest(bases)
         active = sum(map(bool, bases.values()))
         # Not the highest, or one outstanding channel would fade all the rest.
         full = max(sorted(bases.values())[int(0.98 * (len(bases) - 1))], 1)
@@ -304,7 +304,7 @@ def _channels(tally: Tally) -> str:
         figure = tag("figure", cell.picture(bases, full), tag("figcaption", caption))
         maps.append(_wide(figure) if is_wide else figure)
     note = (
-        "A stronger colour means more bases written, and an outline none. The highest channel "
-        "decides which flow cell is drawn." + _left_out(len(runs), _MAX_MAPS, "runs")
+        "A stronger colour means more bases written, and an outline none. The kind of flow "
+        "cell is judged from the channels." + _left_out(len(runs), _MAX_MAPS, "runs")
     )
     return section("channels", "Channels", note, *maps) if maps else ""
