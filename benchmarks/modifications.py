@@ -1,6 +1,7 @@
-"""Times basecalling with and without modified bases, as whole commands on one core."""
+"""Times basecalling with and without modified bases, by the CPU time of whole commands."""
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
@@ -8,6 +9,11 @@ import pysam
 
 from measuring import BIN, count_samples, measure, repeated, write_pod5
 from porecall import read_files
+
+
+def children_cpu_s():
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def main():
@@ -24,7 +30,9 @@ def main():
 
         def seconds(signal, *more):
             command = [BIN / "basecall-client", signal, "--force", "-o", output, *more]
-            return measure(command, [arguments.core]).seconds
+            before_s = children_cpu_s()
+            measure(command, [arguments.core])
+            return children_cpu_s() - before_s
 
         modified = "--modified-bases", *arguments.modified_bases
         seconds(write_pod5(Path(folder, "one.pod5"), reads[:1]), *modified)  # Fills Numba's cache.

@@ -21,14 +21,14 @@ from porecall_server.model_file import write_model
 from porecall_server.tasks.modifications import LEVELS
 
 
-def import_model(folder: Path, store: Path, calibration_reads: Path | None = None) -> ModelCard:
+def import_model(
+    folder: Path, store: Path, calibration_reads: Path | None = None, fp32: bool = False
+) -> ModelCard:
     """Put the model in the store under its folder's name, replacing any of that name."""
     network, card = convert(folder)
-    if calibration_reads:
-        calls = real_calls(calibration_reads, card, store)
-    else:
-        calls = simulated_calls(network, card)
-    card = choose_precision(network, card, calls)
+    if not fp32:
+        real = calibration_reads and real_calls(calibration_reads, card, store)
+        card = choose_precision(network, card, real or simulated_calls(network, card))
     write_model(store / f"{card.name}.onnx", network, card)
     return card
 

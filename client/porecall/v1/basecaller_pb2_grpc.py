@@ -65,7 +65,7 @@ class BasecallerServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def ListModels(self, request, context):
-        """The models on offer, and the server's limits.
+        """The models on offer, and the server's limits. Its initial metadata is as for Basecall.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
