@@ -3,6 +3,7 @@
 python benchmarks/read_steps.py barcodes | speed | false_cuts REFERENCE.fasta
 """
 
+import math
 import sys
 import time
 from collections import Counter
@@ -24,7 +25,9 @@ def barcodes(reads=10_000):
     for kit in KITS:
         for error_rate in (0.05, 0.1):
             names, sequences = zip(*pooled_library(kit, reads, 200, error_rate), strict=True)
-            outcomes = run(Chain(Steps(kit_name=kit)), (called(each, kit) for each in sequences))
+            phred = round(-10 * math.log10(error_rate))
+            calls = (called(each, kit, qualities=[phred] * len(each)) for each in sequences)
+            outcomes = run(Chain(Steps(kit_name=kit)), calls)
             given = (outcome.records[0].barcode.name for outcome in outcomes)
             right = Counter(
                 a == b for a, b in zip(given, names, strict=True) if a != "unclassified"

@@ -22,9 +22,10 @@ NATIVE, NATIVE_BARCODES = barcodes_of(KIT)
 ONE, TWO, THREE = (barcode.sequence for barcode in NATIVE_BARCODES[:3])
 
 
-def records(sequences, kit=KIT, fasta=None, both_ends=False, sheet=None, trim=True):
+def records(sequences, kit=KIT, fasta=None, both_ends=False, sheet=None, trim=True, phred=20):
     trimmer = Trimmer(Barcoder(kit, fasta, both_ends, sheet), trim, kit)
-    return [outcome.records[0] for outcome in trimmer([called(each, "") for each in sequences])]
+    outcomes = [called(each, "", qualities=[phred] * len(each)) for each in sequences]
+    return [outcome.records[0] for outcome in trimmer(outcomes)]
 
 
 def names(*arguments, **options):
@@ -63,7 +64,8 @@ def test_the_kits_differ_where_their_makers_say():
 @pytest.mark.parametrize(("error_rate", "assigned"), [(0.05, 0.95), (0.1, 0.85)])
 def test_miscalled_barcodes_are_mostly_assigned_and_hardly_ever_wrongly(kit, error_rate, assigned):
     truth, sequences = zip(*pooled_library(kit, 2000, 100, error_rate), strict=True)
-    given = [pair for pair in zip(names(sequences, kit), truth, strict=True) if "bar" in pair[0]]
+    found = names(sequences, kit, phred=round(-10 * np.log10(error_rate)))
+    given = [pair for pair in zip(found, truth, strict=True) if "bar" in pair[0]]
     assert sum(a == b for a, b in given) >= assigned * 1600
     assert sum(a != b for a, b in given) <= 1
 
@@ -75,10 +77,11 @@ def test_one_end_is_enough_unless_both_are_asked_for_and_ends_must_agree():
     assert names(sequences, both_ends=True) == ["barcode01"] + ["unclassified"] * 4
 
 
-def test_a_poor_barcode_counts_only_if_the_other_end_agrees():
+def test_a_poor_barcode_counts_only_if_the_other_end_agrees_or_the_whole_call_is_poor():
     poor = "".join("G" if place in (1, 3, 5, 8, 10) else base for place, base in enumerate(ONE))
     sequences = [barcoded(INSERT, NATIVE, poor, rear) for rear in (None, poor)]
     assert names(sequences) == ["unclassified", "barcode01"]
+    assert names(sequences, phred=10) == ["barcode01"] * 2
 
 
 @pytest.mark.parametrize("kit", [KIT, "SQK-RBK114-24"])

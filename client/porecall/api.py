@@ -26,6 +26,7 @@ from porecall.readers.finding import as_paths
 from porecall.reads import Outcome, Read
 from porecall.replica import Endpoint
 from porecall.resuming import open_job
+from porecall.revising.calls import find_call_files
 from porecall.revising.reviser import Revise, Reviser
 from porecall.steps.chain import Chain, Steps
 from porecall.steps.selection import Selection, Selector
@@ -126,6 +127,7 @@ class Basecaller:
         paths, steps = as_paths(_listed(inputs)), self._settle(steps, revise)
         rounds = Watch(paths, idle_s) if watch else [Round(find_files(paths))]
         chosen = plan(OutputOptions(output, summary, emit_moves, force, emit, fastq_tags, report))
+        _refuse_to_replace(find_call_files(revise.calls) if revise and revise.calls else (), chosen)
         steps, selector = _for_output(steps, chosen, revise), Selector(select)
         settings = {
             "--model": str(self._path.resolve() if self._path else self._model or ""),
@@ -209,8 +211,7 @@ def process_calls(
         output, emit, steps = os.devnull, "fastq", replace(steps, trim=False)
     paths = as_paths(_listed(inputs))
     chosen = plan(OutputOptions(output, summary, False, force, emit, fastq_tags, report))
-    if named := next(filter(chosen.may_replace, paths), None):
-        raise UsageError(f"{named} cannot be both an input and an output")
+    _refuse_to_replace(paths, chosen)
     files = [path for path in find_call_inputs(paths, True) if not chosen.may_replace(path)]
     if not files:
         raise UsageError(f"no BAM, SAM or FASTQ file to read in {', '.join(map(str, paths))}")
@@ -241,6 +242,11 @@ def _start(
     for part in selector.settings(), steps.settings(), more:
         settings |= {option: value for option, value in part.items() if value is not None}
     return Start(settings, shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]))
+
+
+def _refuse_to_replace(inputs: Iterable[Path], chosen: Plan) -> None:
+    if path := next(filter(chosen.may_replace, inputs), None):
+        raise UsageError(f"{path} cannot be both an input and an output")
 
 
 def _for_output(steps: Steps, chosen: Plan, revise: Revise | None) -> Steps:

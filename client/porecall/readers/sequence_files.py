@@ -1,9 +1,11 @@
 """Reads sequences from FASTA, FASTQ, SAM and BAM files, told apart by what they hold."""
 
+import gzip
 import io
 import re
 import string
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal import igzip, isal_zlib
 from numpy.typing import NDArray
 
 from porecall import sam_tags
@@ -70,9 +71,9 @@ def read_entries(path: Path) -> Iterator[Entry]:
     """Yield each sequence of a plain or gzipped file once, whatever its number of alignments."""
     try:
         with path.open("rb") as raw:
-            file = io.BufferedReader(igzip.GzipFile(fileobj=raw)) if _is_gzip(raw) else raw
+            file = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if _is_gzip(raw) else raw
             yield from _read_bam(path) if file.peek(4)[:4] == b"BAM\1" else _read_text(file)
-    except (EOFError, isal_zlib.error, igzip.BadGzipFile) as error:
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UsageError(f"{path}: the compressed file is cut short or damaged") from error
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from error

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from porecall.errors import UsageError
 from porecall.readers.sequence_files import read_entries
-from porecall.reads import UNCLASSIFIED, Barcode, Run
+from porecall.reads import UNCLASSIFIED, Barcode, Call, Run
 from porecall.steps.classifier import NONE, Classifier
 from porecall.steps.kits import BARCODE_KITS, Design, barcodes_of
 from porecall.steps.matching import Codes, Numbers, encode
@@ -59,14 +59,14 @@ class Barcoder:
         return list(self._choices(run).values())
 
     def classify(
-        self, sequences: Sequence[str], ends: Codes, runs: Sequence[Run]
+        self, calls: Sequence[Call], ends: Codes, runs: Sequence[Run]
     ) -> tuple[list[Barcode], Numbers]:
         """Each read's barcode, and the bases that it takes up at each end: shape (2, reads).
 
         Barcodes that the sample sheet leaves out still compete, so that a stray one is not taken
         for its nearest in the sheet.
         """
-        found, reach = self._classifier.classify(sequences, ends)
+        found, reach = self._classifier.classify(calls, ends)
         barcodes = [
             UNCLASSIFIED if index == NONE else self._choices(run).get(index, UNCLASSIFIED)
             for index, run in zip(found.tolist(), runs, strict=True)

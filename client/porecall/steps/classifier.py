@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall.reads import Call
 from porecall.steps.kits import Design
 from porecall.steps.matching import (
     END_BASES,
@@ -31,8 +32,10 @@ _VOTING_FLANK_BASES = 2
 _MAX_CANDIDATES = 4
 #: Farther out, the outer flank is cut with the adapter or, in rapid kits, is miscalled.
 _OUTER_BASES = 8
-#: The share of a barcode that may be wrong: in the only copy found, and in each of two that agree.
-_MAX_ERROR_ALONE, _MAX_ERROR_PAIRED = 0.17, 0.25
+#: The share of a barcode that may be wrong, and the same for the only copy in an accurate call.
+_MAX_ERROR, _MAX_ERROR_ALONE = 0.25, 0.17
+#: A call is accurate from this mean quality on.
+_ACCURATE_QUALITY = 15
 #: The same between its flanks, where it cannot slide to a better fit.
 _MAX_ERROR_IN_PLACE = 0.3
 #: Flanks count in the middle of a read if they are 95% right, as in Dorado.
@@ -73,7 +76,7 @@ class Classifier:
         length = len(self._outer) + self._length + min(map(len, self._design.inners))
         return allowed_edits(length, END_BASES * self._count) >= 0
 
-    def classify(self, sequences: Sequence[str], ends: Codes) -> tuple[Numbers, Numbers]:
+    def classify(self, calls: Sequence[Call], ends: Codes) -> tuple[Numbers, Numbers]:
         """Each read's barcode or NONE, and how far it reaches into each end: shape (2, reads)."""
         searched = 2 if self._design.both_ends else 1
         found, reach = np.full(ends.shape[:2], NONE), np.zeros(ends.shape[:2], np.intp)
@@ -82,8 +85,11 @@ class Classifier:
             found[side], reach[side], errors[side] = self._best(ends[side])
         chosen = found.max(axis=0)
         chosen[((found != chosen) & (found != NONE)).any(axis=0)] = NONE
-        chosen[(found == NONE).any(axis=0) & (errors.min(axis=0) > _MAX_ERROR_ALONE)] = NONE
-        chosen[self._with_flanks_inside(sequences)] = NONE
+        is_doubtful = (found == NONE).any(axis=0) & (errors.min(axis=0) > _MAX_ERROR_ALONE)
+        for read in np.flatnonzero(is_doubtful & (chosen != NONE)):
+            if calls[read].mean_quality >= _ACCURATE_QUALITY:
+                chosen[read] = NONE
+        chosen[self._with_flanks_inside([call.bases for call in calls])] = NONE
         # Once the barcode is known, a poorer copy at the other end is no longer a matter of chance.
         sides, reads = np.nonzero((found[:searched] == NONE) & (chosen != NONE))
         fit = self._fit(ends[sides, reads], np.arange(len(reads)), chosen[reads])
@@ -91,7 +97,7 @@ class Classifier:
         reach[sides, reads] = np.where(is_found, fit.reach, 0)
         if self._both_ends:
             error = self._error(ends[sides, reads], chosen[reads], fit.own_edits)
-            chosen[reads[~is_found | (error > _MAX_ERROR_PAIRED)]] = NONE
+            chosen[reads[~is_found | (error > _MAX_ERROR)]] = NONE
         return chosen, np.where(chosen != NONE, reach, 0)
 
     def _best(self, ends: Codes) -> tuple[Numbers, Numbers, NDArray[np.float64]]:
@@ -107,7 +113,7 @@ class Classifier:
         best = order[is_first & is_clear & _is_beyond_chance(fit, self._count)[order]]
         errors = np.ones(len(ends))
         errors[rows[best]] = self._error(ends[rows[best]], barcodes[best], fit.own_edits[best])
-        best = best[errors[rows[best]] <= _MAX_ERROR_PAIRED]
+        best = best[errors[rows[best]] <= _MAX_ERROR]
         found, reach = np.full(len(ends), NONE), np.zeros(len(ends), np.intp)
         found[rows[best]], reach[rows[best]] = barcodes[best], fit.reach[best]
         return found, reach, errors

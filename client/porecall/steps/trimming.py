@@ -28,13 +28,13 @@ class Trimmer:
         return rewrite(outcomes, self._step) if self._trim or self._barcoder else list(outcomes)
 
     def _step(self, written: list[Written]) -> list[tuple[Record, ...]]:
-        sequences = [each.call.bases for each in written]
-        ends = encode_ends(sequences)
+        calls = [each.call for each in written]
+        ends = encode_ends([call.bases for call in calls])
         barcodes: Sequence[Barcode | None] = [each.record.barcode for each in written]
         reach = np.zeros((2, len(written)), np.intp)
         if self._barcoder:
             runs = [each.read.run for each in written]
-            barcodes, reach = self._barcoder.classify(sequences, ends, runs)
+            barcodes, reach = self._barcoder.classify(calls, ends, runs)
         reach = np.maximum(reach, self._adapters(written, ends)) if self._trim else 0 * reach
         fronts, rears = reach.tolist()
         return [(_cut(*each),) for each in zip(written, barcodes, fronts, rears, strict=True)]
