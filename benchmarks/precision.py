@@ -46,7 +46,7 @@ def compare(given, folder):
             scored = evaluate_calls(calls, given.reference)
             print(
                 f"| {samples:,} | {precision} | {scored.totals.mapped_reads} "
-                f"| {scored.accuracy.median_identity_percent:.2f}% "
+                f"| {scored.accuracy.median_mapped_identity_percent:.2f}% "
                 f"| {scored.accuracy.pooled_identity_percent:.2f}% "
                 f"| {scored.totals.matched_bases:,} |",
                 flush=True,

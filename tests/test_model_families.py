@@ -172,6 +172,7 @@ def test_an_import_keeps_int8_only_if_its_calls_agree(tmp_path, dorado_folder, c
     caplog.set_level(logging.INFO)
     folder = shutil.copytree(dorado_folder, tmp_path / R10_HAC)
     assert import_model(folder, tmp_path).precision == "int8"
+    assert import_model(folder, tmp_path, fp32=True).precision == "fp32"
     # A channel that is always zero, with weights so large that they leave the rest no levels.
     for name, shape, channel, value in (
         ("2.conv.weight", (32, 16, 19), 0, 0),

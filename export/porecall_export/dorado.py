@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import onnx
+from msgspec.structs import replace
 
 from porecall.card import ModelCard
 from porecall.errors import ModelError
@@ -28,17 +29,23 @@ from porecall_export.tensor_file import read_tensor
 from porecall_server.model_file import write_model
 
 
-def import_model(folder: Path, store: Path, calibration_reads: Path | None = None) -> ModelCard:
-    """Put the model in the store under its folder's name, replacing any of that name."""
+def import_model(
+    folder: Path, store: Path, calibration_reads: Path | None = None, fp32: bool = False
+) -> ModelCard:
+    """Put the model in the store under its folder's name, replacing any of that name.
+
+    It will run in int8 if that agrees with fp32, unless `fp32` is asked for.
+    """
     folder = Path(os.path.abspath(folder))  # noqa: PTH100 (a link keeps its name)
     if calls_modifications(folder):
         from porecall_export import dorado_modifications
 
-        return dorado_modifications.import_model(folder, store, calibration_reads)
+        return dorado_modifications.import_model(folder, store, calibration_reads, fp32)
     network, card = convert(folder)
     reads = fitting_reads(calibration_reads, card) if calibration_reads else None
     segments = sample_segments(card, reads)
-    card = with_safe_precision(network, calibrate_on(network, card, segments), segments)
+    card = calibrate_on(network, card, segments)
+    card = replace(card, precision="fp32") if fp32 else with_safe_precision(network, card, segments)
     write_model(store / f"{card.name}.onnx", network, card)
     return card
 
