@@ -51,5 +51,5 @@ def test_identity_is_within_a_tenth_of_a_point_of_fp32(tmp_path):
             Fp16Network(model.network, model.card.stride),
         )
     )
-    assert fp32.median_identity_percent > 80
-    assert fp16.median_identity_percent == pytest.approx(fp32.median_identity_percent, abs=0.1)
+    assert fp32.pooled_identity_percent > 80
+    assert fp16.pooled_identity_percent == pytest.approx(fp32.pooled_identity_percent, abs=0.1)

@@ -197,8 +197,7 @@ def test_a_gpu_that_fails_is_an_error_if_asked_for_and_a_warning_if_not(monkeypa
         open_engine("cuda")
     engine = open_engine("auto")
     assert "cuda" not in engine.workers
-    assert "libcudnn" in engine.device
-    assert "taking the CPU" in caplog.text
+    assert "taking the CPU, since the GPU cannot be used: libcudnn" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,7 @@ def main(argv: Sequence[str], engine_class: "type[Engine] | None" = None) -> int
     if arguments.models and not arguments.models.is_dir():
         raise UsageError(f"--models {arguments.models} is not a folder")
     if arguments.check:
+        logging.getLogger("porecall_server.engine").setLevel(logging.WARNING)  # Keep to the table.
         engine = open_engine(arguments, engine_class=engine_class)
         from porecall_server.check import check
 

@@ -148,7 +148,8 @@ class Engine:
         with self._loading:
             if not (model := self.loaded(route)):
                 model = self._loaded[route.model, route.fingerprint] = self.open(stored)
-                log.info("loaded %s in %s", stored.name, self.precision(model.card))
+                terms = self.precision(model.card), f"{model.batch_samples:,}"
+                log.info("loaded %s in %s, for batches of %s samples", stored.name, *terms)
                 if len(self._loaded) > _MAX_LOADED:
                     self._loaded.popitem(last=False)
         return model

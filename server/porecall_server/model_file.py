@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from porecall.card import METADATA_KEY, ModelCard
 from porecall.errors import ModelError
+from porecall.whole_files import write_whole
 
 _DIGEST_KEY = "porecall.graph_sha256"
 #: Protobuf's wire type for strings and messages.
@@ -106,13 +107,4 @@ def write_model(path: Path, network: onnx.ModelProto, card: ModelCard) -> None:
     text = ModelCard.from_json(card.to_json()).to_json()
     checksum = _graph_digest(network.graph.SerializeToString(), network)
     onnx.helper.set_model_props(network, {METADATA_KEY: text, _DIGEST_KEY: checksum})
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        with unfinished.open("wb") as file:
-            file.write(network.SerializeToString())
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    write_whole(path, network.SerializeToString())

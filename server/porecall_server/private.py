@@ -3,6 +3,7 @@
 It reads one line of JSON from stdin, answers with one on stdout, and lives while stdin is open.
 """
 
+import gc
 import json
 import logging
 import os
@@ -27,7 +28,14 @@ def _greet(**fields: str) -> None:
     print(json.dumps(fields), flush=True)
 
 
+def _ready(address: str) -> None:
+    gc.freeze()
+    gc.enable()
+    _greet(address=address)
+
+
 def main(argv: Sequence[str]) -> int:
+    gc.disable()  # Imports leave no garbage, and looking for it would take a fifth of their time.
     logging.getLogger("porecall_server").setLevel(logging.WARNING)
     if not (line := sys.stdin.readline()):
         return 0
@@ -40,7 +48,7 @@ def main(argv: Sequence[str]) -> int:
     try:
         arguments = parser().parse_args(argv)
         tokens = Tokens.only(given["token"])
-        start(arguments, lambda address: _greet(address=address), model_files, tokens)
+        start(arguments, _ready, model_files, tokens)
     except UsageError as error:
         _greet(mistake=str(error))
     return 0

@@ -35,8 +35,8 @@ Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 Four = tuple[Vector, Vector, Vector, Vector]
 
-#: Far beyond what a trained network gives. It keeps every product within float32.
-SCORE_LIMIT = 12.0
+#: Far beyond what a trained network needs. They keep every product within float32.
+LEAST_SCORE, MOST_SCORE = -12.0, 20.0
 #: No state falls below this share of the best, which keeps slow subnormal numbers away.
 FLOOR = 1e-12
 POWER = 0.4
@@ -105,7 +105,7 @@ def _backward(scores: Floats, stay: float, behind: Floats) -> None:
                 a, b, c, d = _load4(scores, part, LANES)
                 by_p = _split(a, b, c, d)
                 for p in range(4):
-                    store(scores, part + p * LANES, exp(clamp(by_p[p], -SCORE_LIMIT, SCORE_LIMIT)))
+                    store(scores, part + p * LANES, exp(clamp(by_p[p], LEAST_SCORE, MOST_SCORE)))
             a, b, c, d = _load4(behind, (t + 1) * states + 4 * q, LANES)
             after = _split(a, b, c, d)
             for p in range(4):

@@ -36,9 +36,10 @@ _MOST_BEAM = 64
 _MOST_CANDIDATES = 5 * _MOST_BEAM
 _STAY, _LEAST_SHARE = crf_beam.STAY, crf_beam.LEAST_SHARE
 # A bare number would make the arithmetic float64, which most GPUs are slow at.
-_ZERO, _ONE, _FLOOR, _LIMIT, _POWER = np.float32([0, 1, crf.FLOOR, crf.SCORE_LIMIT, crf.POWER])
-_LOG2_E, _ROUNDER = np.float32([1.44269504, 1.5 * 2**23])
-_C3, _C2, _C1, _C0 = np.float32(EXP_CUBIC)
+_ZERO, _ONE, _FLOOR, _POWER = map(np.float32, (0, 1, crf.FLOOR, crf.POWER))
+_LEAST, _MOST = map(np.float32, (crf.LEAST_SCORE, crf.MOST_SCORE))
+_LOG2_E, _ROUNDER = map(np.float32, (1.44269504, 1.5 * 2**23))
+_C3, _C2, _C1, _C0 = map(np.float32, EXP_CUBIC)
 _ALPHABET = tuple(b"ACGT")
 
 
@@ -46,7 +47,7 @@ _ALPHABET = tuple(b"ACGT")
 def _weight(score: np.float16) -> Any:
     """`vector.exp` of the clamped score. The true exponential would break near ties otherwise."""
     x = np.float32(score)
-    x = min(x, _LIMIT) if x > -_LIMIT else -_LIMIT  # NaN too.
+    x = min(x, _MOST) if x > _LEAST else _LEAST  # NaN too.
     whole = cuda.fma(x, _LOG2_E, _ROUNDER) - _ROUNDER
     fraction = cuda.fma(x, _LOG2_E, -whole)
     cubic = cuda.fma(cuda.fma(cuda.fma(fraction, _C3, _C2), fraction, _C1), fraction, _C0)

@@ -22,6 +22,7 @@ def find_devices(numbers: Sequence[int]) -> list["Device"]:
     count = len(cuda.gpus)
     if missing := [number for number in numbers or [0] if number >= count]:
         raise UsageError(f"there is no GPU {missing[0]}; the driver shows {count}")
+    onnxruntime.set_default_logger_severity(4)  # Failures come back as exceptions.
     with redirect_stdout(sys.stderr):  # A private server's stdout is for its client.
         onnxruntime.preload_dlls()
     return [Device(number) for number in numbers or range(count)]

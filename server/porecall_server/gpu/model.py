@@ -188,6 +188,8 @@ class GpuModel:
             network.size_passes(pass_segments)
         self.pass_samples = min(network.pass_steps for network in self.networks) * self.card.stride
         self.batch_samples = int(_PASSES_A_BATCH * self.pass_samples)
+        #: An LSTM's steps run one after another, so a smaller batch would be done hardly sooner.
+        self.least_batch_samples = self.pass_samples // 2
 
     def run(self, items: Sequence[Segment]) -> list[SegmentCall]:
         least_busy = max(self.networks, key=lambda network: network.gpu.idle_lanes.qsize())

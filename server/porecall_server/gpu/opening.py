@@ -30,9 +30,10 @@ def open_gpus(
             prove(gpus)
             return gpus, ""
         except Exception as error:  # CUDA's libraries have no common base for their errors.
-            cause = " ".join(str(error).split())[:400] or type(error).__name__
+            cause = " ".join(str(error).split()) or type(error).__name__
         if choice.text == "auto":
             log.warning("taking the CPU, since the GPU cannot be used: %s", cause)
+            return [], "the GPU cannot be used"
     if choice.text != "auto":
         raise UsageError(f"cannot use --device {choice.text}: {cause}")
     return [], cause
