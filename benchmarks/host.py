@@ -83,7 +83,7 @@ def main(given, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reads", type=Path, required=True, help="repeated to reach --samples")
-    parser.add_argument("--samples", type=float, default=2e9, help="a quarter for short reads")
+    parser.add_argument("--samples", type=float, default=1e9, help="a quarter for short reads")
     parser.add_argument("--only", choices=["long", "short"], action="append")
     parser.add_argument("--threads", default=2, help="the server's")
     parser.add_argument("--batchsize", default=256, help="the server's; a GPU's are large")

@@ -61,8 +61,8 @@ def measure(server, bulk_file, chunks, channels, period_s, given):
     def called():
         return server.metric("porecall_samples_total")
 
-    command = [BIN / "basecall-client", bulk_file, "--server", server.address, "--force"]
-    command += ["--model", given.model, "-o", bulk_file.with_suffix(".bam")]
+    command = [BIN / "basecall-client", bulk_file, "--server", server.address]
+    command += ["--model", given.model, "-o", bulk_file.with_name(f"{channels}_{period_s}.bam")]
     before = called()
     with (
         subprocess.Popen(command, stderr=subprocess.DEVNULL) as bulk,
@@ -89,8 +89,8 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="porecall_r9.4.1@v1")
     parser.add_argument("--channels", type=int, nargs="+", default=[126, 512])
     parser.add_argument("--period", type=float, nargs="+", default=[0], help="readfish's is 0.4")
-    parser.add_argument("--seconds", type=float, default=30)
-    parser.add_argument("--bulk-samples", type=float, default=2e8)
+    parser.add_argument("--seconds", type=float, default=15)
+    parser.add_argument("--bulk-samples", type=float, default=1e8)
     given = parser.parse_args()
     reads = list(read_files(given.reads))
     samples = int(CHUNK_S * reads[0].run.sample_rate_hz)

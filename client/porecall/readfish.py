@@ -17,7 +17,7 @@ from porecall.choice import ModelChoice
 from porecall.connection import Connection, Offer
 from porecall.errors import UsageError
 from porecall.live import TIMEOUT_S, LiveCaller
-from porecall.reads import Read, Run
+from porecall.reads import UNCLASSIFIED, Outcome, Read, Run
 from porecall.steps.barcodes import Barcoder
 from porecall.steps.matching import encode_ends
 from porecall.writers.entry import quality_letters
@@ -84,11 +84,9 @@ class Caller(CallerABC):
         live = self._live or self._start()
         reads = [self._read(channel, data, signal_dtype, daq_values) for channel, data in chunks]
         for outcomes in live.call(reads):
-            sequences = [one.calls[0].bases if one.calls else "" for one in outcomes]
-            for one, bases, name in zip(
-                outcomes, sequences, self._barcodes(sequences), strict=True
-            ):
-                read, (record,) = one.read, one.records
+            for outcome, name in zip(outcomes, self._barcodes(outcomes), strict=True):
+                read, (record,) = outcome.read, outcome.records
+                bases = record.call.bases if record.call else ""
                 if self._debug and record.call:
                     title = f"@{read.read_id} ch={read.channel}"
                     print(
@@ -126,12 +124,14 @@ class Caller(CallerABC):
         offset, scale = daq[channel].offset, daq[channel].scaling
         return Read(data.id, signal.astype(np.int16, copy=False), self._run, offset, scale, channel)
 
-    def _barcodes(self, sequences: list[str]) -> Sequence[str | None]:
-        if not (self._barcoder and sequences):
-            return [None] * len(sequences)
-        runs = [self._run] * len(sequences)
-        barcodes, _ = self._barcoder.classify(sequences, encode_ends(sequences), runs)
-        return [barcode.name for barcode in barcodes]
+    def _barcodes(self, outcomes: Sequence[Outcome]) -> Sequence[str | None]:
+        if not self._barcoder:
+            return [None] * len(outcomes)
+        found = {}
+        if calls := [call for outcome in outcomes for call in outcome.calls]:
+            ends, runs = encode_ends([call.bases for call in calls]), [self._run] * len(calls)
+            found = dict(zip(calls, self._barcoder.classify(calls, ends, runs)[0], strict=True))
+        return [(found[one.calls[0]] if one.calls else UNCLASSIFIED).name for one in outcomes]
 
 
 def _open_log(path: str | None) -> AbstractContextManager[TextIO | None]:

@@ -119,7 +119,9 @@ class Dispatcher:
         if not self._live_accounts:
             return model.batch_samples
         samples = self._speeds.get(model, 0) * (_LIVE_BATCH_S if live else _BULK_BATCH_S)
-        return min(model.batch_samples, int(samples) or (model.batch_samples if live else 1))
+        if live and not samples:
+            return model.batch_samples
+        return min(model.batch_samples, max(int(samples), _least_samples(model)))
 
     def _dispatch(self) -> None:
         if self._timer:
@@ -145,7 +147,7 @@ class Dispatcher:
             self._loop.call_soon_threadsafe(finish, answers, time.perf_counter() - start_s)
 
         def finish(answers: list[Any], took_s: float) -> None:
-            speed = samples / max(took_s, 1e-6)
+            speed = max(samples, _least_samples(model)) / max(took_s, 1e-6)
             known = self._speeds.get(model, speed)
             if speed >= known or took_s >= _TELLING_BATCH_S:
                 self._speeds[model] = (known + speed) / 2
@@ -155,6 +157,11 @@ class Dispatcher:
 
         pool.idle_workers -= 1
         pool.threads.submit(work)
+
+
+def _least_samples(model: Model) -> int:
+    """On a GPU, a smaller batch takes just as long."""
+    return int(getattr(model, "least_batch_samples", 1))
 
 
 def _reply(model: str, jobs: list[Job[Account]], answers: list[Any]) -> None:

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 #: Below the 30 s that Kubernetes allows by default.
 DRAIN_S = 25
+_KEPT_BYTES = 60 << 20
 
 _OPTIONS = (
     *wire.CHANNEL_OPTIONS,
@@ -46,8 +47,15 @@ class Settings:
     tls: "Identity | None" = None
 
 
+def _keep_freed_memory() -> None:
+    """glibc returns memory to the kernel after each batch, and faults it in for the next. Once it
+    has freed a block this large, it keeps twice as much (see mallopt(3))."""
+    bytes(_KEPT_BYTES // 2)
+
+
 async def serve(engine: Engine, settings: Settings, on_ready: Callable[[str], None]) -> None:
     """`on_ready` gets the address, with the port that was really taken."""
+    _keep_freed_memory()
     window = engine.window_samples
     limits = Limits(settings.max_streams, settings.queue_samples or 4 * window, window)
     service = Service(engine, limits, settings.default_models)
