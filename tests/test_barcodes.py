@@ -49,6 +49,17 @@ def test_every_barcode_of_every_kit_is_found_and_cut_off(kit):
     assert {record.call.bases for record in found} == {INSERT}
 
 
+@pytest.mark.parametrize("kit", BARCODE_KITS)
+@pytest.mark.parametrize("recorded", ["the kit", "", "SQK-LSK114"])
+def test_reads_that_were_trimmed_with_no_kit_name_can_still_be_sorted(kit, recorded):
+    design, barcodes = barcodes_of(kit)
+    reads = [barcoded(INSERT, design, b.sequence, b.sequence) for b in barcodes[::5]]
+    outcomes = [called(read, kit if recorded == "the kit" else recorded) for read in reads]
+    trimmed = [outcome.calls[0].bases for outcome in Trimmer(None, True, None)(outcomes)]
+    assert all(len(after) < len(before) for before, after in zip(reads, trimmed, strict=True))
+    assert [record.barcode for record in records(trimmed, kit)] == barcodes[::5]
+
+
 def test_the_kits_differ_where_their_makers_say():
     def sequence(kit, name):
         return next(each.sequence for each in barcodes_of(kit)[1] if each.name == name)

@@ -16,11 +16,9 @@ _RNA_SEARCH_BASES = 75
 _PRIMER_CAUTION = 10
 
 
-def dna_reach(ends: Codes, primers: Sequence[Primer]) -> Numbers:
-    """For ends as `encode_ends` gives them, the bases to cut from each: shape (2, reads)."""
-    rows = ends.reshape(-1, END_BASES)
-    reach = np.maximum(_adapter_reach(rows, _EITHER_END_PIECES), _primer_reach(rows, primers))
-    front, rear = reach.reshape(2, -1)
+def dna_reach(ends: Codes) -> Numbers:
+    """For ends as `encode_ends` gives them, the adapter's bases at each: shape (2, reads)."""
+    front, rear = _adapter_reach(ends.reshape(-1, END_BASES), _EITHER_END_PIECES).reshape(2, -1)
     return np.stack([front, np.maximum(rear, _adapter_reach(ends[1], _REAR_PIECES))])
 
 
@@ -42,7 +40,9 @@ def _adapter_reach(rows: Codes, pieces: Sequence[tuple[int, int]]) -> Numbers:
     return reach
 
 
-def _primer_reach(codes: Codes, primers: Sequence[Primer]) -> Numbers:
+def primer_reach(ends: Codes, primers: Sequence[Primer]) -> Numbers:
+    """As `dna_reach`, up to the end of the innermost primer."""
+    codes = ends.reshape(-1, END_BASES)
     reach, rows = np.zeros(len(codes), np.intp), Rows(codes)
     for primer in primers:
         stem_ends = _reach(rows, primer.stem, _PRIMER_CAUTION)
@@ -53,4 +53,4 @@ def _primer_reach(codes: Codes, primers: Sequence[Primer]) -> Numbers:
             columns = stem_ends[found, None] + np.arange(len(tail) + len(tail) // 4)
             after = np.where(columns < END_BASES, codes[found[:, None], columns % END_BASES], 4)
             reach[found] = np.maximum(reach[found], stem_ends[found] + _reach(Rows(after), tail))
-    return reach
+    return reach.reshape(2, -1)

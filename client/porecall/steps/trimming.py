@@ -1,5 +1,6 @@
 """The step that gives each read its barcode, and cuts off adapters, primers and barcodes."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,9 +9,10 @@ import numpy as np
 
 from porecall.reads import Barcode, Outcome, Record, State
 from porecall.segments import MIN_BASES
-from porecall.steps.adapters import dna_reach, rna_reach
+from porecall.steps.adapters import dna_reach, primer_reach, rna_reach
 from porecall.steps.barcodes import Barcoder
-from porecall.steps.kits import primers_of
+from porecall.steps.classifier import NONE, Classifier
+from porecall.steps.kits import SEQUENCES, Primer, barcodes_of, primers_of
 from porecall.steps.matching import Codes, Numbers, encode_ends
 from porecall.steps.records import Written, rewrite
 
@@ -45,9 +47,35 @@ class Trimmer:
             alike[call.model.is_rna, read.run.kit].append(index)
         reach = np.zeros((2, len(written)), np.intp)
         for (is_rna, kit), members in alike.items():
-            primers, own = primers_of(f"{kit} {self._kit_name}"), ends[:, members]
-            reach[:, members] = rna_reach(own) if is_rna else dna_reach(own, primers)
+            own = ends[:, members]
+            if is_rna:
+                reach[:, members] = rna_reach(own)
+            else:
+                primers = self._primers([written[at] for at in members], own, kit)
+                reach[:, members] = np.maximum(dna_reach(own), primers)
         return reach
+
+    def _primers(self, written: list[Written], ends: Codes, kit: str) -> Numbers:
+        """A barcode lies outside its primer. Until the read has been sorted, both must stay."""
+        primers = primers_of(f"{kit} {self._kit_name}")
+        reach = primer_reach(ends, primers)
+        for classifier in () if self._barcoder else _classifiers_beside(primers):
+            cut = [at for at in np.flatnonzero(reach.any(axis=0)) if not written[at].record.barcode]
+            if cut:
+                found, _ = classifier.classify([written[at].call for at in cut], ends[:, cut])
+                reach[:, cut] *= found == NONE
+        return reach
+
+
+@functools.lru_cache(64)
+def _classifiers_beside(primers: tuple[Primer, ...]) -> list[Classifier]:
+    """One for the largest kit of each design that has one of the primers for a flank."""
+    classifiers = []
+    for design in SEQUENCES.designs.values():
+        if any(inner.endswith(primer.stem) for inner in design.inners for primer in primers):
+            _, barcodes = barcodes_of(max(design.kits, key=lambda kit: design.kits[kit][1]))
+            classifiers.append(Classifier(design, [each.sequence for each in barcodes], False))
+    return classifiers
 
 
 def _cut(written: Written, barcode: Barcode | None, front: int, rear: int) -> Record:
