@@ -33,15 +33,18 @@ from porecall_server.kernels.vector import (
     load,
     maximum,
     multiply_add,
+    prefetch,
     store,
 )
 
-#: Rows that take each panel in turn. More would push them out of the second-level cache.
-BLOCK_ROWS = 96
+#: Rows that take each panel in turn. They fill whole tiles, and fit the second-level cache.
+BLOCK_ROWS = 192
 #: What `multiply` does with a product.
 SET, ADD, GATE = range(3)
 
 _ZERO, _LEVELS = 128, 127
+#: Cache lines of the next panel to ask for with each row, so that a block fetches all of it.
+_LINES_A_ROW = 3
 
 
 class NoKernel(ValueError):
@@ -134,7 +137,7 @@ def multiply(
     """
     levels, row_scales, _, sums = rows
     panels, scales = matrix
-    count, width = out.shape
+    (count, width), size = out.shape, panels.shape[1] * PANEL_COLUMNS
     columns = PANEL_COLUMNS // 2 if use == GATE else PANEL_COLUMNS
     for panel in range(first_panel, first_panel + (right - left) // columns):
         terms = panel * PANEL_COLUMNS
@@ -142,6 +145,8 @@ def multiply(
             height = min(TILE_ROWS, count - first)
             multiply_tile(levels, first, height, panels, panel, sums)
             for row in range(height):
+                for line in range((first + row) * _LINES_A_ROW, (first + row + 1) * _LINES_A_ROW):
+                    prefetch(panels, (panel + 1) * size + line * LANES)
                 scale, at = row_scales[np.uint64(first + row)], row * PANEL_COLUMNS
                 to = (first + row) * width + left + (panel - first_panel) * columns
                 if use == GATE:

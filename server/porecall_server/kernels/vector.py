@@ -189,6 +189,20 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
     return types.void(array, types.intp, _vector), generate
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Ask for an element's line to be brought to the second-level cache. Any offset is safe."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        pointer = builder.bitcast(
+            element_pointer(context, builder, array, *args), cgutils.voidptr_t
+        )
+        to_read, locality, of_data = map(ir.IntType(32), (0, 2, 1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, to_read, locality, of_data)
+
+    return types.void(array, types.intp), generate
+
+
 @inlined
 def clamp(x: Vector, low: float, high: float) -> Vector:
     return minimum(maximum(x, low), high)
