@@ -113,7 +113,9 @@ def test_sites_are_every_match_of_the_motif(model, bases):
 
 @pytest.mark.parametrize(("gain", "precision"), [(0.1, "int8"), (6, "fp32")])
 def test_an_import_keeps_int8_only_where_it_agrees(tmp_path, gain, precision):
-    card = import_model(write_model(tmp_path, FAMILIES["v2"], gain=gain), tmp_path / "store")
+    folder = write_model(tmp_path, FAMILIES["v2"], gain=gain)
+    assert import_model(folder, tmp_path / "store", fp32=True).precision == "fp32"
+    card = import_model(folder, tmp_path / "store")
     assert (card.precision, card.modifying.name, card.version) == (
         precision,
         "5mCG_5hmCG",

@@ -83,6 +83,7 @@ def test_a_resumed_job_keeps_its_model(connection):
         ([f"{RNA}_m6A_DRACH@v1"], NoModel, f"belongs to {RNA}"),
         (["m6A_DRACH"], NoModel, f"only 4mC_5mC@v3, .*download {DNA},m6A_DRACH"),
         (["6mA@v2"], NoModel, "no modified-base model '6mA@v2'"),
+        ([" ,"], UsageError, "name is empty"),
         (["5mC"], ModelError, "damaged"),
     ],
 )

@@ -10,6 +10,7 @@ import numpy as np
 
 from porecall.choice import NoModel
 from porecall.connection import Catalogue, Connection, Offer
+from porecall.errors import UsageError
 from porecall.modifications.excerpts import Excerpt, cut_excerpts
 from porecall.modifications.names import choose_models, section
 from porecall.modifications.sites import Places
@@ -33,6 +34,8 @@ class Modifier:
         self, names: Sequence[str], catalogue: Catalogue, threshold: float = THRESHOLD
     ) -> None:
         self._names = [part for name in names for part in name.replace(",", " ").split()]
+        if not self._names:
+            raise UsageError("a modified-base model's name is empty; give one such as 5mCG_5hmCG")
         self._catalogue = catalogue
         self._least = min(int(threshold * 256), 255)
         #: By the basecaller's name.
@@ -61,11 +64,12 @@ class Modifier:
         def works(called: Iterable[Outcome], turn: int) -> Iterator[Work[Excerpt]]:
             return (self._plan(outcome, choose(outcome.read.run), turn) for outcome in called)
 
+        share_samples = -(-window_samples // len(self._names))
         with ExitStack() as streams:
             for turn in range(len(self._names)):
                 stream = Stream(connection, ModificationsRpc(), retry_s)
                 streams.enter_context(closing(stream))
-                outcomes = do_work(works(outcomes, turn), stream, window_samples)
+                outcomes = do_work(works(outcomes, turn), stream, share_samples)
             yield from outcomes
 
     def _plan(self, outcome: Outcome, caller: Offer | str, turn: int) -> Work[Excerpt]:

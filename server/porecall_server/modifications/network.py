@@ -118,7 +118,8 @@ class Int8SiteNetwork:
         firsts = steps[rows.searchsorted(np.arange(count))]
         tails = hidden[(np.arange(length) >= firsts[:, None]).ravel()]
         hidden = self._backward(self._activated.take(tails), length - firsts)
-        return hidden.take(np.cumsum(length - firsts)[rows] - length + steps, axis=0)
+        places: Places = np.cumsum(length - firsts)[rows] - length + steps
+        return hidden[places]
 
 
 def _apply(x: NDArray[Any], convolution: Convolution) -> NDArray[Any]:
