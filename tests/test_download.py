@@ -167,8 +167,8 @@ def test_dorados_folder_is_added_to_and_taken_from(
     (shared := tmp_path / "dorado").mkdir()
     monkeypatch.setenv("DORADO_MODELS_DIRECTORY", str(shared))
     for store in ("first", "second"):
-        cli.main(["download", "hac", f"--models={tmp_path / store}"])
-        assert read_card(tmp_path / store / f"{R10_HAC}.onnx")[0].name == R10_HAC
+        cli.main(["download", "hac", "--fp32", f"--models={tmp_path / store}"])
+        assert read_card(tmp_path / store / f"{R10_HAC}.onnx")[0].precision == "fp32"
     assert mirror.requests == 1
     assert [path.name for path in shared.iterdir()] == [R10_HAC]
 

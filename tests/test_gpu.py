@@ -24,6 +24,7 @@ from porecall_server import cli
 from porecall_server.agreement import synthetic_reads
 from porecall_server.decoders import crf_cuda
 from porecall_server.decoders.crf import decode_crf
+from porecall_server.engine import run_batch
 from porecall_server.gpu import device, model, opening
 from porecall_server.gpu.choice import DeviceChoice, has_driver
 from porecall_server.gpu.worker import Gpu
@@ -137,6 +138,22 @@ def test_a_pass_is_the_smallest_that_is_fast_or_as_asked_and_fits_in_memory(
     monkeypatch.setattr(model, "MOST_ROWS", 512)
     gpu_model = model.GpuModel(short_model, [Gpu(SimulatedDevice(), memory_bytes)], asked)
     assert gpu_model.pass_samples == rows * short_model.card.segment_samples
+
+
+def test_a_pass_that_no_longer_fits_is_halved_and_stays_so(short_model, monkeypatch):
+    sizes = []
+
+    def cramped(network, segments):
+        sizes.append(len(segments))
+        if len(sizes) > 1 and len(segments) > 4:
+            raise RuntimeError("the arena is full")
+        return segments, 1
+
+    monkeypatch.setattr(model._Network, "_pass", cramped)
+    gpu_model = model.GpuModel(short_model, [Gpu(SimulatedDevice(), None)], 8)
+    segments = [Segment(np.zeros(96, np.int16), 0.0, 1.0) for _ in range(8)]
+    assert run_batch(gpu_model, segments) == run_batch(gpu_model, segments) == segments
+    assert sizes == [8, 8, 4, 4, 4, 4]
 
 
 def test_a_lost_gpu_ends_the_server_so_that_clients_send_their_work_again(monkeypatch, caplog):

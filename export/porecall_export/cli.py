@@ -46,6 +46,11 @@ def parser() -> Parser:
             metavar="READS",
             help="a signal file or folder to set the int8 scales from; default: synthetic signal",
         )
+        command.add_argument(
+            "--fp32",
+            action="store_true",
+            help="run in fp32 on a CPU, which is several times slower",
+        )
 
     exporting = commands.add_parser("export", help="convert a checkpoint from basecall-train")
     exporting.set_defaults(handler=_export)
@@ -105,7 +110,7 @@ def _download(arguments: argparse.Namespace, store: Path) -> None:
         if model.name in present and not arguments.force:
             log.info("%s is in %s already", model.name, store)
         else:
-            download.install(model, store, shared, arguments.calibrate)
+            download.install(model, store, shared, arguments.calibrate, arguments.fp32)
             log.info("installed %s for %s into %s", model.name, model.chemistry, store)
 
 
@@ -113,7 +118,7 @@ def _import(arguments: argparse.Namespace, store: Path) -> None:
     from porecall_export.dorado import import_model
 
     for folder in arguments.folders:
-        card = import_model(folder, store, arguments.calibrate)
+        card = import_model(folder, store, arguments.calibrate, arguments.fp32)
         log.info("imported %s for %s into %s (%s)", card.name, card.chemistry, store, card.licence)
 
 

@@ -43,18 +43,18 @@ def dorado_folder(given: Path | None) -> Path | None:
 
 
 def install(
-    model: Published, store: Path, shared: Path | None, calibration_reads: Path | None = None
+    model: Published, store: Path, shared: Path | None, calibration_reads: Path | None, fp32: bool
 ) -> ModelCard:
     """`shared` is Dorado's folder: a model there is taken, and one that is fetched is put there."""
     if shared and (shared / model.name).is_dir():
         log.info("found %s in %s", model.name, shared)
-        return import_model(shared / model.name, store, calibration_reads)
+        return import_model(shared / model.name, store, calibration_reads, fp32)
     with tempfile.TemporaryDirectory(prefix="porecall-") as scratch:
         archive = Path(scratch, "model.zip")
         _fetch(model, archive)
         folder = _unpack(archive, model.name)
         archive.unlink()
-        card = import_model(folder, store, calibration_reads)
+        card = import_model(folder, store, calibration_reads, fp32)
         if shared:
             _keep(folder, shared)
     return card

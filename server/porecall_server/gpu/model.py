@@ -1,5 +1,6 @@
 """A basecalling model on the GPUs: it splits a batch into passes, and sizes them by measuring."""
 
+import logging
 import math
 import time
 from bisect import bisect
@@ -27,6 +28,8 @@ from porecall_server.gpu.worker import (
 from porecall_server.lowering.fp16 import Fp16Graph
 from porecall_server.model_file import ModelFile
 from porecall_server.tasks.basecall import calibrated
+
+log = logging.getLogger(__name__)
 
 #: A pass is padded to a multiple of this share of a full segment, so that few shapes occur.
 _LENGTHS = 8
@@ -109,7 +112,15 @@ class _Network:
             steps = self._padded_steps(len(segments[order[len(calls)]].signal))
             rows = self._fitting(self.pass_steps // steps, steps)
             places = order[len(calls) : len(calls) + rows]
-            calls.update(zip(places, self._pass([segments[at] for at in places])[0], strict=True))
+            try:
+                found, _ = self._pass([segments[at] for at in places])
+            except Exception:
+                # A model loaded since has taken some of the arena, so this would happen again.
+                if len(places) * steps > self.pass_steps // 2 >= self._full_steps:
+                    self.pass_steps //= 2
+                    log.warning("halving the passes of %s on %s", self._card.name, self.gpu)
+                raise
+            calls.update(zip(places, found, strict=True))
         return [calls[at] for at in range(len(segments))]
 
     def _padded_steps(self, samples: int) -> int:
