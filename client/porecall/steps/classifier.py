@@ -86,7 +86,7 @@ class Classifier:
         chosen = found.max(axis=0)
         chosen[((found != chosen) & (found != NONE)).any(axis=0)] = NONE
         is_doubtful = (found == NONE).any(axis=0) & (errors.min(axis=0) > _MAX_ERROR_ALONE)
-        for read in np.flatnonzero(is_doubtful & (chosen != NONE)):
+        for read in np.flatnonzero(is_doubtful & (chosen != NONE)).tolist():
             if calls[read].mean_quality >= _ACCURATE_QUALITY:
                 chosen[read] = NONE
         chosen[self._with_flanks_inside([call.bases for call in calls])] = NONE

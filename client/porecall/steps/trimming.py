@@ -60,7 +60,11 @@ class Trimmer:
         primers = primers_of(f"{kit} {self._kit_name}")
         reach = primer_reach(ends, primers)
         for classifier in () if self._barcoder else _classifiers_beside(primers):
-            cut = [at for at in np.flatnonzero(reach.any(axis=0)) if not written[at].record.barcode]
+            cut = [
+                at
+                for at in np.flatnonzero(reach.any(axis=0)).tolist()
+                if not written[at].record.barcode
+            ]
             if cut:
                 found, _ = classifier.classify([written[at].call for at in cut], ends[:, cut])
                 reach[:, cut] *= found == NONE
