@@ -26,7 +26,7 @@ LICENCE = "Oxford Nanopore Technologies Public License 1.0: research use only"
 #: What Dorado uses where a config is silent.
 _SEGMENT_SAMPLES, _OVERLAP_SAMPLES = 10_000, 500
 #: Over the segments that its config asks for, the state of R9's `fast` model drifts. That costs
-#: it two points of identity, and rounding to int8 then costs more.
+#: it up to two points of identity, and rounding to int8 then costs more.
 _R9_FAST_BATCHING = {"chunksize": 4200, "overlap": 180}
 #: A wider beam gains nothing, and `fast` models do better without one.
 _BEAM_WIDTH = 8

@@ -1,8 +1,8 @@
 """Rewrites a graph's convolutions, matrix products, LSTMs and transformer layers to int8.
 
 The result is a list of ONNX nodes, among which the heaviest layers have become packed kernels. It
-runs one segment at a time between the LSTM kernels, so every batch axis has length one. Up to a
-transformer, scales are fixed by the card. From there on, each token has its own.
+runs one segment at a time between the LSTM kernels, so every batch axis has length one. Scales are
+fixed by the card, but for a transformer's, where each token has its own.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -59,7 +59,7 @@ def tensors_to_calibrate(graph: onnx.GraphProto) -> dict[str, int]:
     axes, hidden, bounded = {}, set(), set()
     for node in graph.node:
         if node.op_type == TRANSFORMER_LAYER:
-            break
+            return {}  # Its convolutions take too little of the time to be worth any clipping.
         if node.op_type in ("Conv", "MatMul", "LSTM", *FACTORISED_LSTM):
             axes[node.input[0]] = 1 if node.op_type == "Conv" else 2
         if node.op_type == "LSTM":
