@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -169,13 +170,21 @@ def test_replicas_behind_a_load_balancer_are_found_and_each_gets_one_stream(
         before = called(slow)
         outcomes = caller.call(itertools.chain(until_at_work(slow), READS[:20]), steps=RAW)
         got = [next(outcomes)]
-        balancer.servers = fast, fast, slow
+        balancer.servers = fast, slow
         for outcome in outcomes:
             got.append(outcome)
             if len(got) % 10 == 0:
                 assert fast.metric("porecall_clients") <= 1
     assert called(slow) > before
     assert records(got[-20:]) == expected[:20]
+
+
+def test_a_dead_replica_behind_a_load_balancer_does_not_hide_a_live_one(connect, fast):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        dead = SimpleNamespace(address=f"127.0.0.1:{unused.getsockname()[1]}")
+        with closing(Proxy(fast, dead)) as balancer, connect(balancer.address) as caller:
+            assert caller.models()
 
 
 def test_the_work_of_a_frozen_replica_is_taken_over_before_it_is_missed(

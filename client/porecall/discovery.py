@@ -26,6 +26,8 @@ _FIRST_PAUSE_S, _MISSING_PAUSE_S, _FOUND_PAUSE_S = 0.05, 2.0, 10.0
 _SHORT_LIFE_S = 1.0
 #: The first search of an address ends after this many connections that bring nothing new.
 _FIRST_MISSES = 4
+#: Any search ends after this many connections that fail.
+_FAILURES = 3
 
 
 @dataclass(eq=False)
@@ -63,11 +65,15 @@ class Discovery:
         self._is_closed = False
 
     def replicas(self) -> list[Replica]:
-        """Those that are known. Asking starts the searches that are due."""
+        """Those that are known. Asking starts due searches, and warns of unusable servers."""
         with self._changed:
             if self._is_closed:
                 raise ServerError(f"the connection to {self._endpoint} has been closed")
             self._start_due()
+            for name in self._names.values() if self._replicas else ():
+                for address, place in name.places.items():
+                    if isinstance(place.fault, Mismatch):
+                        _warn(place, address, place.fault)
             return list(self._replicas.values())
 
     def wait(self, timeout_s: float) -> bool:
@@ -98,15 +104,11 @@ class Discovery:
             return not all(map(_has_found, self._names.values()))
 
     def report_missing(self) -> None:
-        """Warn, once each, of a name that has no replica and an address that cannot be used."""
+        """Warn, once each, of the names at which nothing has answered."""
         with self._changed:
             for text, name in self._names.items():
-                if not _has_found(name):
-                    _warn(name, text, _reason(name) or "it has not answered")
-                    continue
-                for address, place in name.places.items():
-                    if isinstance(place.fault, Mismatch):
-                        _warn(place, address, place.fault)
+                if not (_has_found(name) or isinstance(reason := _reason(name), Mismatch)):
+                    _warn(name, text, reason or "it has not answered")
 
     def rank(self, replica: Replica) -> int:
         """The place of a replica's name among those that the user gave."""
@@ -175,16 +177,20 @@ class Discovery:
             self._start_due()
 
     def _call(self, name: str, address: str, place: _Place) -> None:
-        least, misses = place.misses, 0
+        least, misses, failures = place.misses, 0, 0
         if not self._endpoint.has_replicas:
             place.misses = 0
             if least or not place.keys:
                 self._call_only_server(name, address, place)
             return
         door, place.misses = self._endpoint.meet(name, address), 0
-        # With n replicas behind a balancer, one more takes about n connections to meet.
-        while misses < max(least, len(place.keys), 1) and not self._is_closed:
-            misses = 0 if self._keep(Replica(address, door), place) else misses + 1
+        # A balancer that takes n known replicas and a new one in turn needs n + 1 connections.
+        while misses < max(least, len(place.keys) + 1) and not self._is_closed:
+            try:
+                misses = 0 if self._keep(Replica(address, door), place) else misses + 1
+            except Unreachable as error:  # It may still lead to one that is stopping.
+                if not error.may_pass or (failures := failures + 1) == _FAILURES:
+                    raise
 
     def _call_only_server(self, name: str, address: str, place: _Place) -> None:
         if place.needs_restart:
