@@ -46,8 +46,8 @@ def outcome(bases, seed=0):
     return Outcome(read, (Record(read.read_id, State.WRITTEN, call),))
 
 
-def modified(connection, names, outcomes, window_samples=30_000, **options):
-    modifier = Modifier(names, connection.catalogue(), **options)
+def modified(connection, names, outcomes, window_samples=30_000):
+    modifier = Modifier(names, connection.catalogue())
     return list(modifier.call(outcomes, lambda _: CALLER, connection, 5, window_samples))
 
 
@@ -123,9 +123,10 @@ def test_each_part_of_a_split_read_is_called_from_its_own_signal(connection):
         )
 
 
-def test_only_an_all_context_model_leaves_out_unlikely_sites(connection):
+def test_only_an_all_context_model_leaves_out_unlikely_sites(connection, monkeypatch):
     def found(threshold):
-        (done,) = modified(connection, ["6mA", "5mCG_5hmCG"], [outcome(600)], threshold=threshold)
+        monkeypatch.setattr("porecall.modifications.stage._LEAST_PROBABILITY", threshold)
+        (done,) = modified(connection, ["6mA", "5mCG_5hmCG"], [outcome(600)])
         return done.calls[0].modifications
 
     every_a, every_cg = found(0)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from porecall.chemistry import CHEMISTRIES, chemistry_of, describe
 from porecall.errors import UsageError
+from porecall.shorthand import can_mean, parse_version
 from porecall_export.dorado_config import chemistry_of_name
 
 _FILE = Path(__file__).with_name("catalogue.txt")
 _NAME = re.compile(r"(?P<caller>.+?_(?P<tier>[a-z]+)@v[\d.]+)(?:_(?P<modification>.+)@v[\d.]+)?")
-_SHORTHAND = re.compile(r"([^@]+)(?:@(?:latest|v(\d{1,9}(?:\.\d{1,9}){0,2})))?")
 _SEE_LIST = "see `basecall-models download --list`"
 
 
@@ -25,7 +25,7 @@ class Published:
     caller: str | None
     #: What shorthand calls it: a tier, or modifications.
     kind: str
-    version: tuple[int, ...]
+    version: tuple[int, int, int]
 
 
 def published() -> list[Published]:
@@ -37,7 +37,8 @@ def published() -> list[Published]:
             assert parts, name
             chemistry = chemistry_of_name(parts["caller"]).name
             caller = parts["caller"] if parts["modification"] else None
-            kind, version = parts["modification"] or parts["tier"], _version(name.split("@v")[-1])
+            kind = parts["modification"] or parts["tier"]
+            version = parse_version(name.rpartition("@v")[2])
             models.append(Published(name, sha256, chemistry, caller, kind, version))
     return models
 
@@ -104,11 +105,4 @@ def _in_full(text: str, models: list[Published]) -> Published | None:
 
 
 def _matching(text: str, models: list[Published]) -> list[Published]:
-    if not (short := _SHORTHAND.fullmatch(text.lower())):
-        return []
-    of_kind = (model for model in models if model.kind.lower() == short[1])
-    return [model for model in of_kind if not short[2] or model.version == _version(short[2])]
-
-
-def _version(text: str) -> tuple[int, ...]:
-    return (*map(int, text.split(".")), 0, 0)[:3]
+    return [model for model in models if can_mean(text, model.kind, model.version)]

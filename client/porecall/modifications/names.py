@@ -1,14 +1,12 @@
 """Finds the modified-base models that a user's names mean for a basecalling model."""
 
-import re
 from collections.abc import Sequence
 
 from porecall.card import Modifying
 from porecall.choice import NoModel
 from porecall.connection import Catalogue, Offer
 from porecall.errors import ModelError, UsageError
-
-_SHORTHAND = re.compile(r"([^@]+)(?:@(?:latest|v(\d{1,9})(?:\.(\d{1,9}))?(?:\.(\d{1,9}))?))?")
+from porecall.shorthand import can_mean
 
 
 def section(offer: Offer) -> Modifying:
@@ -42,16 +40,8 @@ def _choose(name: str, caller: str, catalogue: Catalogue) -> Offer:
                 f"by {caller}; choose that with --model, or another modified-base model"
             )
         return named
-    if short := _SHORTHAND.fullmatch(text):
-        version = tuple(map(int, short.groups("0")[1:]))
-        found = [
-            offer
-            for offer in own
-            if section(offer).name.lower() == short[1]
-            and (short[2] is None or offer.card.version == version)
-        ]
-        if found:
-            return max(found, key=lambda offer: offer.card.version)
+    if found := [one for one in own if can_mean(text, section(one).name, one.card.version)]:
+        return max(found, key=lambda offer: offer.card.version)
     for damaged, fault in catalogue.faults.items():
         if f"{damaged}@".lower().startswith((f"{text}@", f"{caller.lower()}_{text}@")):
             raise ModelError(fault)

@@ -4,22 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from porecall.card import Modifying
+from porecall.motifs import find_motif
 
 Places = NDArray[np.int64]
 
-#: IUPAC's letters, each at the index whose bits stand for its bases: A 1, C 2, G 4 and T 8.
-_IUPAC = "-ACMGRSVTWYHKDBN"
-_BITS = np.zeros(256, np.uint8)
-_BITS[list(b"ACGT")] = 1, 2, 4, 8
-
 
 def find_sites(bases: bytes, modifying: Modifying) -> Places:
-    """The place of the modified base in every match of the motif. Matches may overlap."""
-    bits = _BITS.take(np.frombuffer(bases, np.uint8))
-    matches = np.ones(max(0, len(bits) - len(modifying.motif) + 1), np.bool_)
-    for at, letter in enumerate(modifying.motif):
-        matches &= bits[at : at + len(matches)] & _IUPAC.index(letter) > 0
-    return np.flatnonzero(matches) + modifying.motif_offset
+    """The place of the modified base in every match of the motif."""
+    return find_motif(bases, modifying.motif) + modifying.motif_offset
 
 
 def place_windows(site_samples: Places, modifying: Modifying) -> tuple[Places, Places]:

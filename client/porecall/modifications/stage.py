@@ -23,21 +23,18 @@ from porecall.wire import Fault, Route
 log = logging.getLogger(__name__)
 
 #: Dorado's default. An all-context model's site is left out if no modification is this likely.
-THRESHOLD = 0.05
+_LEAST_PROBABILITY = 0.05
 _MAX_WARNINGS = 10
 
 
 class Modifier:
     """Each name is a model's, in full or as 5mCG_5hmCG or 5mCG_5hmCG@v2."""
 
-    def __init__(
-        self, names: Sequence[str], catalogue: Catalogue, threshold: float = THRESHOLD
-    ) -> None:
+    def __init__(self, names: Sequence[str], catalogue: Catalogue) -> None:
         self._names = [part for name in names for part in name.replace(",", " ").split()]
         if not self._names:
             raise UsageError("a modified-base model's name is empty; give one such as 5mCG_5hmCG")
         self._catalogue = catalogue
-        self._least = min(int(threshold * 256), 255)
         #: By the basecaller's name.
         self._models: dict[str, list[Offer]] = {}
         self._warned: set[str] = set()
@@ -111,7 +108,7 @@ class Modifier:
         rows = np.frombuffer(joined, np.uint8).reshape(len(sites), len(modifying.codes))
         all_context = len(modifying.motif) == 1
         if all_context:
-            likely = rows.max(axis=1) >= self._least
+            likely = rows.max(axis=1) >= int(_LEAST_PROBABILITY * 256)
             sites, rows = sites[likely], rows[likely]
         found = Modifications(modifying.base, modifying.codes, sites, rows, all_context)
         return replace(record, call=replace(call, modifications=(*call.modifications, found)))
