@@ -11,7 +11,6 @@ import re
 import secrets
 import socket
 import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -22,6 +21,7 @@ import msgspec
 
 from porecall.access_file import SUFFIX, Access, Trust, default_server_folder
 from porecall.errors import UsageError
+from porecall.whole_files import write_whole
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -159,23 +159,13 @@ class State:
         return FileLock(self.folder / "lock", timeout=30)
 
     def _replace(self, path: Path, data: bytes) -> None:
-        number, name = tempfile.mkstemp(prefix=".", dir=self.folder)  # For its owner alone.
-        try:
-            with os.fdopen(number, "wb") as file:
-                if sys.platform != "win32" and os.geteuid() == 0:
-                    # After `sudo basecall-server token ...`, the server must still read it.
+        def open_privately(name: str, flags: int) -> int:
+            number = os.open(name, flags, 0o600)
+            if sys.platform != "win32" and os.geteuid() == 0:
+                # After `sudo basecall-server token ...`, the server must still read it.
+                with suppress(OSError):
                     owner = (path if path.exists() else self.folder).stat()
-                    with suppress(OSError):
-                        os.fchown(number, owner.st_uid, owner.st_gid)
-                file.write(data)
-                file.flush()
-                os.fsync(number)
-            Path(name).replace(path)
-        finally:
-            Path(name).unlink(missing_ok=True)
-        with suppress(OSError):  # So that a power cut undoes no revocation. Windows cannot.
-            folder = os.open(self.folder, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+                    os.fchown(number, owner.st_uid, owner.st_gid)
+            return number
+
+        write_whole(path, data, open_privately)
