@@ -9,29 +9,19 @@ with random weights, at its best batch size. `--device cpu` tries the script wit
 
 import argparse
 import multiprocessing
-import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from onnx import helper
 
+from porecall_server.check import runs_a_second
 from porecall_server.model_file import read_model
 
 
 def samples_a_second(run, samples, seconds, threads=1):
     run()
-    start_s = time.perf_counter()
-
-    def repeat(_):
-        count = 0
-        while not count or time.perf_counter() - start_s < seconds:
-            run()
-            count += 1
-        return count
-
-    with ThreadPoolExecutor(threads) as pool:
-        return sum(pool.map(repeat, range(threads))) * samples / (time.perf_counter() - start_s)
+    return samples * runs_a_second(run, threads, seconds)
 
 
 def ours(given):

@@ -17,7 +17,7 @@ from porecall.modifications.excerpts import cut_excerpts
 from porecall.reads import Call, Read, Run
 from porecall.wire import Fault
 from porecall_export.calibrate import fitting_reads, measure_ranges, running_layers
-from porecall_server.base_codes import kmer_codes
+from porecall_server.base_codes import kmer_codes, spell
 from porecall_server.lowering.cpu import Tensors
 from porecall_server.model_file import ModelFile
 from porecall_server.store import Store
@@ -56,7 +56,7 @@ def simulated_calls(network: onnx.ModelProto, card: ModelCard) -> Calls:
         current = np.convolve(current, [0.25, 0.5, 0.25], "same")
         current += random.normal(0, random.uniform(0.08, 0.25), len(current))
         signal = np.rint(current / _PA_SCALE).astype(np.int16)
-        bases = np.frombuffer(b"ACGT", np.uint8)[codes].tobytes().decode()
+        bases = spell(codes).decode()
         call = Call(bases, np.zeros_like(codes), starts, 0, len(signal), caller, 0.0, 1.0)
         yield Read("simulated", signal, Run(card.sample_rate_hz), 0.0, _PA_SCALE), call
 

@@ -3,13 +3,20 @@
 import numpy as np
 from numpy.typing import NDArray
 
+_LETTERS = np.frombuffer(b"ACGTN", np.uint8)
 _CODES = np.full(256, 4, np.uint8)
 _CODES[list(b"ACGTUacgtu")] = [0, 1, 2, 3, 3] * 2
 
 
-def encode(sequence: str) -> NDArray[np.uint8]:
+def encode(sequence: str | bytes) -> NDArray[np.uint8]:
     """0 to 3 for A, C, G and T, and 4 for anything else."""
-    return _CODES[np.frombuffer(sequence.encode("ascii", "replace"), np.uint8)]
+    letters = sequence.encode("ascii", "replace") if isinstance(sequence, str) else sequence
+    return _CODES[np.frombuffer(letters, np.uint8)]
+
+
+def spell(codes: NDArray[np.integer]) -> bytes:
+    """The inverse of `encode`, with N for 4."""
+    return bytes(_LETTERS[codes])
 
 
 def kmer_codes(bases: NDArray[np.uint8], length: int, before: int) -> NDArray[np.int64]:

@@ -1,7 +1,7 @@
 """`basecall-server --check`: whether each model calls rightly on this device, and how fast."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import cycle, islice
@@ -13,7 +13,7 @@ from porecall.errors import ModelError
 from porecall.segments import Segment, SegmentCall, prepare
 from porecall.wire import Route
 from porecall_server.agreement import edit_distance, synthetic_reads
-from porecall_server.engine import CpuModel, Engine, Model
+from porecall_server.engine import CpuModel, Engine
 from porecall_server.model_file import read_model
 from porecall_server.store import StoredModel
 
@@ -65,7 +65,9 @@ def _examine(engine: Engine, stored: StoredModel) -> list[str]:
     batch = list(islice(cycle(filling), count))
     batched = model.run([*segments, *batch[len(segments) :]])[: len(segments)]
     agreements = _agreement(expected, alone), _agreement(alone, batched)
-    rate = _samples_a_second(model, batch, engine.workers[model.pool])
+    # Samples that two segments of a read would share count once.
+    samples = sum(max(len(segment.signal) - model.card.overlap_samples, 0) for segment in batch)
+    rate = samples * runs_a_second(lambda: model.run(batch), engine.workers[model.pool], _TIMING_S)
     least = _LEAST_AGREEMENT[precision]
     return [
         place,
@@ -94,18 +96,16 @@ def _agreement(expected: Sequence[SegmentCall], found: Sequence[SegmentCall]) ->
     return 1 - sum(edit_distance(*pair) for pair in pairs) / bases
 
 
-def _samples_a_second(model: Model, batch: Sequence[Segment], workers: int) -> float:
-    """With every worker busy. Samples that two segments of a read would share count once."""
+def runs_a_second(run: Callable[[], object], threads: int, seconds: float) -> float:
+    """Keep each thread busy for about so long, and for at least one run."""
     start_s = time.perf_counter()
 
-    def work(_: int) -> int:
-        batches = 0
-        while not batches or time.perf_counter() - start_s < _TIMING_S:
-            model.run(batch)
-            batches += 1
-        return batches
+    def repeat(_: int) -> int:
+        runs = 0
+        while not runs or time.perf_counter() - start_s < seconds:
+            run()
+            runs += 1
+        return runs
 
-    with ThreadPoolExecutor(workers) as pool:
-        batches = sum(pool.map(work, range(workers)))
-    samples = sum(max(len(segment.signal) - model.card.overlap_samples, 0) for segment in batch)
-    return batches * samples / (time.perf_counter() - start_s)
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(repeat, range(threads))) / (time.perf_counter() - start_s)

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import structs
 
@@ -21,6 +21,9 @@ from porecall_server.resources import usable_memory_bytes
 from porecall_server.store import Store, StoredModel, bundled_models
 from porecall_server.tasks import open_cpu_network, open_task
 
+if TYPE_CHECKING:
+    from porecall_server.gpu.worker import Gpu
+
 log = logging.getLogger(__name__)
 
 _CPU_BATCH_SEGMENTS = 24
@@ -33,6 +36,8 @@ _MAX_LOADED = 16
 class Model(Protocol):
     card: ModelCard
     batch_samples: int
+    #: A smaller batch than this takes just as long.
+    least_batch_samples: int
     #: Which of the engine's `workers` run it.
     pool: str
 
@@ -42,12 +47,13 @@ class Model(Protocol):
 
 class CpuModel:
     pool = "cpu"
+    least_batch_samples = 1
 
     def __init__(self, file: ModelFile, batch_segments: int, batch_bytes: int) -> None:
         self.card = file.card
         self._task = open_task(file)
         self._network = open_cpu_network(file)
-        if not getattr(self._network, "gains_from_batches", True):
+        if not self._network.gains_from_batches:
             batch_segments = 1
         fitting = batch_bytes * file.card.stride // self._network.bytes_per_step
         self.batch_samples = max(1, min(batch_segments * file.card.segment_samples, fitting))
@@ -108,7 +114,7 @@ class Engine:
         elif why_no_gpu:
             self.device += f" ({why_no_gpu})"
 
-    def _prove(self, gpus: Sequence[Any]) -> None:
+    def _prove(self, gpus: "Sequence[Gpu]") -> None:
         """Run a bundled model, since CUDA's libraries load and fail only when they are used."""
         from porecall_server.gpu.model import GpuModel
 

@@ -2,13 +2,37 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    from porecall_server.lowering.cpu import Tensors
     from porecall_server.model_file import ModelFile
 
 
-def open_task(file: ModelFile) -> Any:
+class Task(Protocol):
+    def example(self) -> Any:
+        """A small item that proves a model runs."""
+
+    def prepare(self, item: Any, /) -> Any:
+        """What the other two work from, or a `Fault` if the item is refused."""
+
+    def inputs(self, prepared: Any, /) -> Tensors: ...
+
+    def answer(self, prepared: Any, outputs: Tensors, /) -> Any: ...
+
+
+class Network(Protocol):
+    #: If not, a batch would only keep its first answers waiting.
+    gains_from_batches: bool
+    #: The memory that a batch holds at once, for each step of its items.
+    bytes_per_step: int
+
+    def __call__(self, batch: Iterable[Tensors]) -> Iterable[Tensors]:
+        """Map each item's inputs to its outputs. Several threads call this at once."""
+
+
+def open_task(file: ModelFile) -> Task:
     """The adapter for a model. Each is imported only when a model needs it."""
     if file.card.task == "revise":
         from porecall_server.tasks.revise import open_reviser
@@ -23,8 +47,8 @@ def open_task(file: ModelFile) -> Any:
     return BasecallTask(file.card)
 
 
-def open_cpu_network(file: ModelFile) -> Any:
-    """Maps the inputs of a batch's items to their outputs, in the card's precision."""
+def open_cpu_network(file: ModelFile) -> Network:
+    """In the card's precision."""
     if file.card.task == "modifications" and file.card.precision == "int8":
         from porecall_server.modifications.network import Int8SiteNetwork
 

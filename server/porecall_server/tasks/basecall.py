@@ -34,7 +34,6 @@ class BasecallTask:
         self._card = card
 
     def example(self) -> Segment:
-        """A small piece of work that proves a model runs."""
         return Segment(np.arange(8 * self._card.stride, dtype=np.int16) % 7, 3.0, 2.0)
 
     def prepare(self, segment: Segment) -> Segment:

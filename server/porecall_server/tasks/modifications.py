@@ -45,7 +45,6 @@ class ModificationsTask:
             raise ModelError("its card and its graph disagree about a table of levels")
 
     def example(self) -> Excerpt:
-        """A small piece of work that proves a model runs."""
         bases, starts = b"ACGT" * 3, 6 * np.arange(12)
         signal = np.arange(72, dtype=np.int16) % 7
         gauge = Gauge(bases, signal[starts])
@@ -71,7 +70,7 @@ class ModificationsTask:
         signal += np.float32(offset)
         signal[(layout.samples < 0) | (layout.samples >= samples)] = 0
         neighbours = modifying.before_bases, modifying.after_bases
-        bases = np.pad(_codes(excerpt.bases), neighbours, constant_values=NO_BASE)
+        bases = np.pad(encode(excerpt.bases), neighbours, constant_values=NO_BASE)
         # The first base also has any signal before its start.
         lengths = np.diff(excerpt.starts[1:], prepend=0, append=samples)
         base_at = np.repeat(np.arange(len(lengths)), lengths).take(layout.kmer_samples, mode="clip")
@@ -90,11 +89,7 @@ class ModificationsTask:
         shift, scale, gauge = excerpt.segment.shift, excerpt.segment.scale, excerpt.gauge
         slope, offset = 1.0, 0.0
         if self._table is not None:
-            expected = expected_levels(_codes(gauge.bases), self._table, self._modifying)
+            expected = expected_levels(encode(gauge.bases), self._table, self._modifying)
             seen = (gauge.signal - np.float32(shift)) / np.float32(scale)
             slope, offset = fit_levels(seen, expected[: len(seen)])
         return slope / scale, offset - slope * shift / scale
-
-
-def _codes(bases: bytes) -> NDArray[np.uint8]:
-    return encode(bases.decode("latin-1"))
