@@ -8,43 +8,16 @@ matters little. Each is the least of its rounds.
 
 import argparse
 import os
-import resource
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 from measuring import BIN, count_samples, in_pieces, renamed, repeated, write_blow5, write_pod5
 from porecall import read_files
 from signal_files import write_fast5
+from startup import cpu_seconds
 
 BARE = "--no-trim", "--disable-read-splitting"
 SHORT_SAMPLES = 4300
-
-
-def processor_s(command, folder):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(list(map(str, command)), cwd=folder, check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
-def start_up(folder, rounds=5):
-    """By the clock, since the client and its server wait for each other."""
-    commands = {
-        "import torch": [sys.executable, "-c", "import torch"],
-        "--help": [BIN / "basecall-client", "--help"],
-        "one read": [BIN / "basecall-client", "one.pod5", "-o", "one.bam", "--force"],
-    }
-    least = dict.fromkeys(commands, float("inf"))
-    for _ in range(rounds):
-        for name, command in commands.items():
-            start_s = time.monotonic()
-            processor_s(command, folder)
-            least[name] = min(least[name], time.monotonic() - start_s)
-    for name, seconds in least.items():
-        print(f"{name:24} {seconds:6.2f} s  {seconds / least['import torch']:.2f} x import torch")
 
 
 def cases(reference):
@@ -85,21 +58,15 @@ def main():
     parser.add_argument("--reference", type=Path, required=True)
     parser.add_argument("--samples", type=float, default=20e6)
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--only", nargs="+", help="names of cases, or start-up")
+    parser.add_argument("--only", nargs="+", help="names of cases")
     given = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     reads = repeated(list(read_files(given.reads)), given.samples)
+    reference = given.reference.resolve()
     short = list(renamed(in_pieces(reads, SHORT_SAMPLES)))
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_pod5(folder / "one.pod5", [min(reads, key=lambda r: abs(len(r.signal) - 40_000))])
-        if not given.only or "start-up" in given.only:
-            start_up(folder)
-        chosen = {
-            k: v
-            for k, v in cases(given.reference.resolve()).items()
-            if not given.only or k in given.only
-        }
+        os.chdir(folder := Path(name))
+        chosen = {k: v for k, v in cases(reference).items() if not given.only or k in given.only}
         for write, suffix in (write_pod5, "pod5"), (write_blow5, "blow5"), (write_fast5, "fast5"):
             write(folder / f"a.{suffix}", reads)
         write_pod5(folder / "short.pod5", short)
@@ -117,7 +84,7 @@ def main():
                     *options,
                 ]
                 samples = count_samples(short if source == "short.pod5" else reads)
-                rates[case] = max(rates[case], samples / processor_s(command, folder))
+                rates[case] = max(rates[case], samples / cpu_seconds(command))
         for case, rate in rates.items():
             added = f"{rates['bare'] / rate - 1:+.0%}" if "bare" in rates else ""
             print(f"{case:24} {rate / 1e3:6.0f} k samples/s  {added}")

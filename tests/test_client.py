@@ -248,11 +248,13 @@ def test_reads_before_a_failing_source_are_still_delivered(caller):
     assert len(spelled(outcomes)) == 3
 
 
-def test_an_endless_source_is_read_only_a_window_ahead_and_can_be_left(caller):
+@pytest.mark.parametrize(("has_steps", "most"), [(False, 40), (True, 200)])
+def test_an_endless_source_is_read_only_a_window_ahead_and_can_be_left(caller, has_steps, most):
     (read,), taken = noise_reads([50_000]), []
     threads = threading.active_count()
-    outcomes = caller.call(taken.append(1) or read for _ in iter(int, 1))
+    endless = (taken.append(1) or read for _ in iter(int, 1))
+    outcomes = caller.call(endless, steps=porecall.Steps(trim=has_steps, split=has_steps))
     next(outcomes)
-    assert len(taken) < 40
+    assert len(taken) < most
     outcomes.close()
     wait_until(lambda: threading.active_count() <= threads)

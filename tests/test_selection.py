@@ -4,6 +4,7 @@ import pytest
 
 import porecall
 from porecall import Selection, Steps, UsageError, job
+from porecall.journal import Group
 from porecall.readers import read_file
 from porecall.steps.selection import Selector
 from processes import client, fastq_records
@@ -95,6 +96,18 @@ def test_max_reads_holds_across_stops_and_reruns(caller, monkeypatch):
     assert caller.call_files("in", "a.fastq", select=select).reads == 15
     caller.call_files("in", "all.fastq")
     assert fastq_records("a.fastq") == fastq_records("all.fastq")[:15]
+
+
+def test_a_job_from_back_then_goes_on_with_a_dorado_folder(dorado_folder, monkeypatch):
+    """Its import had another card, and so another fingerprint."""
+    monkeypatch.setattr(job, "_COMMIT_S", 0)
+    with porecall.Basecaller(dorado_folder) as caller:
+        with monkeypatch.context() as released:
+            released.setattr(Steps, "settings", lambda self: {})
+            released.setattr("porecall.calling.Group", lambda run, name, _: Group(run, name, "old"))
+            with pytest.raises(ZeroDivisionError):
+                caller.call_files("in", "a.bam", progress=lambda totals, _: 1 / (3 - totals.reads))
+        assert caller.call_files("in", "a.bam").reads == 36
 
 
 def test_a_job_from_before_the_steps_goes_on_without_them(caller, monkeypatch):

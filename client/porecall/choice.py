@@ -1,7 +1,6 @@
 """Chooses a model for each run's reads, from their metadata and what the user asked for."""
 
 import logging
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,12 +9,12 @@ from porecall.chemistry import chemistry_of, could_fit, describe, other_callers,
 from porecall.connection import Catalogue, Offer
 from porecall.errors import ModelError, PorecallError, UsageError
 from porecall.reads import Run
+from porecall.shorthand import can_mean
 
 log = logging.getLogger(__name__)
 
 #: The order of preference where no model is named.
 _TIERS = "hac", "sup", "default"
-_SHORTHAND = re.compile(r"([a-z]+)(?:@(?:latest|v(\d+)(?:\.(\d+))?(?:\.(\d+))?))?")
 
 
 class NoModel(UsageError):
@@ -130,13 +129,7 @@ def _named(catalogue: Catalogue, wanted: str) -> Sequence[Offer]:
     text, offers = wanted.strip().lower(), catalogue.offers
     found = [offer for offer in offers if offer.card.name == wanted]
     found = found or [offer for offer in offers if offer.card.name.lower() == text]
-    if not found and (short := _SHORTHAND.fullmatch(text)):
-        version = tuple(map(int, short.groups("0")[1:]))
-        found = [
-            offer
-            for offer in offers
-            if offer.card.tier == short[1] and (short[2] is None or offer.card.version == version)
-        ]
+    found = found or [o for o in offers if can_mean(text, o.card.tier, o.card.version)]
     if not found:
         raise UsageError(
             f"there is no model {wanted!r}; the models are: {_names(offers) or 'none'}; "

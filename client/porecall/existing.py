@@ -32,41 +32,14 @@ from porecall.reads import (
     State,
 )
 from porecall.revising.reviser import Reviser
-from porecall.sam_tags import Tags
+from porecall.sam_tags import Tags, header_fields
 from porecall.steps.chain import Chain
 
 log = logging.getLogger(__name__)
 
 _SUFFIXES = ".bam", ".sam", ".fastq", ".fq"
-#: These are made anew from the call, or are of an alignment, which is not kept.
-_DROPPED = frozenset(
-    [
-        "mv",
-        "MM",
-        "ML",
-        "MN",
-        "Mm",
-        "Ml",
-        "NM",
-        "MD",
-        "SA",
-        "AS",
-        "XS",
-        "CG",
-        "cs",
-        "ms",
-        "nn",
-        "tp",
-        "cm",
-        "s1",
-        "s2",
-        "de",
-        "dv",
-        "rl",
-        "zd",
-        "bh",
-    ]
-)
+_REMADE_OR_OF_ALIGNMENTS = "mv MM ML MN Mm Ml NM MD SA AS XS CG cs ms nn tp cm s1 s2 de dv rl zd bh"
+_DROPPED = frozenset(_REMADE_OR_OF_ALIGNMENTS.split())
 _NO_SIGNAL = np.empty(0, np.int16)
 _NO_STARTS = np.empty(0, np.int64)
 _T = TypeVar("_T")
@@ -248,7 +221,7 @@ def _sam_run(header: str, group_id: str, own_fields: tuple[str, ...]) -> Run:
     lines = header.splitlines()
     groups = (line for line in lines if line[:3] == "@RG" and f"ID:{group_id}" in line.split("\t"))
     group = next(groups, "\t".join(["@RG", f"ID:{group_id}", *own_fields])) if group_id else ""
-    fields = {field[:2]: field[3:] for field in group.split("\t")[1:]}
+    fields = header_fields(group)
     words = _words(fields.get("DS", ""))
     run = run_from(
         1,

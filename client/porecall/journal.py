@@ -18,7 +18,8 @@ import msgspec
 from porecall.ledger import Entries, FileState
 from porecall.read_ids import DIGEST_BYTES
 from porecall.reads import Run
-from porecall.writers.destinations import open_locked, sync_folder
+from porecall.whole_files import sync_folder
+from porecall.writers.destinations import open_locked
 from porecall.writers.recovery import OutputState
 
 FORMAT_VERSION = 1

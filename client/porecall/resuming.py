@@ -1,9 +1,11 @@
 """Decides whether a job starts afresh or goes on from its journal, and from which commit."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from porecall.connection import Catalogue
 from porecall.errors import UsageError
@@ -100,9 +102,10 @@ def _usable_commits(
         kept = len(states)
         while kept and not is_whole(chosen, states[kept - 1]):
             kept -= 1
-        obstacle = (
-            _changed_model(commits[:kept], catalogue) if kept else why_not_whole(chosen, states)
-        )
+        if not kept:
+            obstacle = why_not_whole(chosen, states)
+        elif catalogue and not _has_an_older_import(journal.start):
+            obstacle = _changed_model(commits[:kept], catalogue)
         if not obstacle:
             if kept < len(states):
                 log.warning(
@@ -136,10 +139,15 @@ def _changed_setting(before: Start, now: Start) -> str:
     return ""
 
 
-def _changed_model(commits: list[Commit], catalogue: AskServer | None) -> str:
+def _has_an_older_import(start: Start) -> bool:
+    """A Dorado model's folder is imported for each job, and gave another fingerprint back then."""
+    model = start.settings.get("--model") or ""
+    return _BEFORE_STEPS[0] not in start.settings and os.sep in model and Path(model).is_dir()
+
+
+def _changed_model(commits: list[Commit], catalogue: AskServer) -> str:
     used = fingerprints(group for commit in commits for group in commit.groups)
-    offers = catalogue(used).offers if catalogue else ()
-    offered = {offer.card.name: offer.fingerprint for offer in offers}
+    offered = {offer.card.name: offer.fingerprint for offer in catalogue(used).offers}
     for name, fingerprint in used.items():
         if name not in offered:
             return f"its model, {name}, is no longer there"

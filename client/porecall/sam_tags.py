@@ -77,6 +77,11 @@ def parse(fields: list[str]) -> Tags:
     return tags
 
 
+def header_fields(line: str) -> dict[str, str]:
+    """Those of a header line such as @RG."""
+    return {field[:2]: field[3:] for field in line.split("\t")[1:]}
+
+
 def parse_numbers(text: str, kind: np.dtype[Any]) -> NDArray[Any]:
     """The reverse of `spell_numbers`."""
     return np.loadtxt([text[1:]], kind, delimiter=",", ndmin=1) if text[1:] else np.empty(0, kind)

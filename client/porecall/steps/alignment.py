@@ -13,7 +13,8 @@ import numpy as np
 from porecall.command import Parser, positive_int
 from porecall.errors import UsageError
 from porecall.readers.sequence_files import read_reference
-from porecall.reads import Alignment, Outcome, Record, State
+from porecall.reads import Alignment, Outcome, Record
+from porecall.steps.records import Written, rewrite
 
 log = logging.getLogger(__name__)
 
@@ -48,17 +49,12 @@ class Aligner:
 
     def __call__(self, outcomes: list[Outcome]) -> list[Outcome]:
         with ThreadPoolExecutor() as threads:  # minimap2 runs without the GIL.
-            return list(threads.map(self._outcome, outcomes))
+            return rewrite(outcomes, lambda written: list(threads.map(self._align, written)))
 
-    def _outcome(self, outcome: Outcome) -> Outcome:
-        return Outcome(outcome.read, tuple(map(self._record, outcome.records)))
-
-    def _record(self, record: Record) -> Record:
-        if record.state is not State.WRITTEN or not record.call:
-            return record
-        hits = self._index.map(record.call.bases, MD=True)
+    def _align(self, written: Written) -> tuple[Record]:
+        hits = self._index.map(written.call.bases, MD=True)
         kept = (hit for hit in hits if hit.is_primary or self._with_secondary)
-        return replace(record, alignments=tuple(map(_alignment, kept)))
+        return (replace(written.record, alignments=tuple(map(_alignment, kept))),)
 
 
 def _alignment(hit: Any) -> Alignment:

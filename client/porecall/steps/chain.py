@@ -11,6 +11,7 @@ from porecall.errors import UsageError
 from porecall.reads import LOW_QUALITY, Barcode, Outcome, Record, Run, State
 from porecall.steps.alignment import Aligner
 from porecall.steps.barcodes import Barcoder
+from porecall.steps.records import Written, rewrite
 from porecall.steps.splitting import split
 from porecall.steps.trimming import Trimmer
 
@@ -98,13 +99,12 @@ class Chain:
         return _apply(self._last, outcomes) if self._last else outcomes
 
     def _filter(self, outcomes: list[Outcome]) -> list[Outcome]:
-        def judge(record: Record) -> Record:
-            call = record.call if record.state is State.WRITTEN else None
-            if call and call.mean_quality < self.steps.min_qscore:
-                return replace(record, state=State.FILTERED, reason=LOW_QUALITY)
-            return record
+        def judge(written: Written) -> Record:
+            if written.call.mean_quality < self.steps.min_qscore:
+                return replace(written.record, state=State.FILTERED, reason=LOW_QUALITY)
+            return written.record
 
-        return [Outcome(one.read, tuple(map(judge, one.records))) for one in outcomes]
+        return rewrite(outcomes, lambda written: [(judge(each),) for each in written])
 
 
 def _apply(steps: Sequence[Step], outcomes: Iterable[Outcome]) -> Iterator[Outcome]:

@@ -27,7 +27,7 @@ class Trimmer:
         self._kit_name = kit_name or (barcoder.kit_name if barcoder else "")
 
     def __call__(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        return rewrite(outcomes, self._step) if self._trim or self._barcoder else list(outcomes)
+        return rewrite(outcomes, self._step)
 
     def _step(self, written: list[Written]) -> list[tuple[Record, ...]]:
         calls = [each.call for each in written]

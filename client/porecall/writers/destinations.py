@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from porecall.errors import PorecallError, UsageError
+from porecall.whole_files import sync_folder
 
 log = logging.getLogger(__name__)
 
@@ -256,15 +257,6 @@ def open_locked(path: Path, flags: int, output_name: str) -> io.FileIO:
             return file
     file.close()
     raise UsageError(f"another client is writing {output_name}")
-
-
-def sync_folder(path: Path) -> None:
-    with contextlib.suppress(OSError):  # Not every system can.
-        folder = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 def destination(name: str, force: bool) -> Stream:

@@ -9,6 +9,7 @@ from porecall import __version__
 from porecall.card import ModelCard
 from porecall.errors import PorecallError
 from porecall.reads import Barcode, Run
+from porecall.sam_tags import header_fields
 from porecall.writers import escaping
 
 
@@ -97,7 +98,7 @@ class ReadGroups:
         comments: dict[str, None] = {}
         for line in (line for run, _ in self._groups for line in run.sam_header.split("\n")):
             if line.startswith("@PG\t"):
-                programs.setdefault(_fields(line).get("ID", ""), line)
+                programs.setdefault(header_fields(line).get("ID", ""), line)
             elif line.startswith("@CO"):
                 comments[line] = None
         own_id = "porecall" if self._header.is_of_calls else "basecaller"
@@ -117,15 +118,11 @@ class ReadGroups:
         return "".join(f"{line}\n" for line in ["@HD\tVN:1.6\tSO:unknown", *lines])
 
 
-def _fields(line: str) -> dict[str, str]:
-    return {field[:2]: field[3:] for field in line.split("\t")[1:]}
-
-
 def _as_found(group: ReadGroup, run: Run) -> ReadGroup:
     """Existing calls keep the read group that they have."""
     last = run.sam_header.rpartition("\n")[2]
     if last.startswith("@RG\t"):
-        fields = _fields(last)
+        fields = header_fields(last)
         return ReadGroup(fields.pop("ID"), fields, group.words)
     return group if run.run_id else ReadGroup("", {}, group.words)
 
