@@ -189,6 +189,13 @@ def test_a_sample_sheet_means_the_same_however_it_is_saved(saved, sheet):
     assert aliases(saved(sheet)) == {"barcode01": "liver", "barcode02": "Lung-2"}
 
 
+@pytest.mark.parametrize("separator", [", ", "\t", ";"])
+def test_other_columns_may_have_names_like_ours(saved, separator):
+    rows = ("Sample name", "Barcode", "Kit used", "Sample alias"), ("x", "barcode01", KIT, "a")
+    sheet = saved("barcode kit list\n" + "\n".join(map(separator.join, rows)))
+    assert [one.name for one in Barcoder(KIT, None, False, sheet).choices(RUN)] == ["barcode01"]
+
+
 def test_only_the_sheets_barcodes_are_given(saved):
     found = records([barcoded(INSERT, NATIVE, each) for each in (ONE, THREE)], sheet=saved(SHEET))
     assert [record.barcode.alias for record in found] == ["liver", ""]
@@ -198,7 +205,8 @@ def test_only_the_sheets_barcodes_are_given(saved):
 
 def test_aliases_go_only_to_the_run_that_they_are_for(saved, caplog):
     assert aliases(saved(SHEET), NO_RUN)["barcode01"] == "liver"
-    assert set(aliases(saved(SHEET), replace(RUN, flow_cell_id="FAX00009")).values()) == {""}
+    other = aliases(saved(SHEET), replace(RUN, flow_cell_id="FAX00009"))
+    assert (len(other), set(other.values())) == (24, {""})
     assert "no row fits" in caplog.text
     two_cells = saved(SHEET + f"FAX00002,experiment_1,{KIT},barcode01,heart\n")
     assert aliases(two_cells, replace(RUN, flow_cell_id="FAX00002")) == {"barcode01": "heart"}

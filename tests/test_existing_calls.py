@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+from dataclasses import replace
 
 import pysam
 import pytest
@@ -69,6 +70,63 @@ def test_barcodes_are_found_and_trimmed_with_moves_and_modifications_in_step(tmp
     assert line.get_tag("RG").endswith("_SQK-NBD114-24_barcode01")
 
 
+@pytest.mark.parametrize("name", ["sorted.bam", "sorted.fastq"])
+def test_sorted_and_trimmed_calls_keep_their_barcodes_and_take_new_aliases(tmp_path, name):
+    (tmp_path / "in.fastq").write_text(fastq("a", BARCODE + GENOME[:900]) + fastq("b", GENOME[:99]))
+    for alias in "first", "second":
+        (tmp_path / f"{alias}.csv").write_text(f"barcode,alias\nbarcode01,{alias}\n")
+    steps = Steps(kit_name="SQK-NBD114-24", sample_sheet="first.csv")
+    process_calls("in.fastq", name, steps=steps)
+    assert process_calls(name, "out/").barcodes["first"] == 1
+    again = process_calls(name, "again.bam", steps=replace(steps, sample_sheet="second.csv"))
+    assert again.barcodes == {"second": 1, "unclassified": 1}
+    header, lines = records("again.bam")
+    assert [line.get_tag("RG") for line in lines] == ["r1_unknown_second", "r1_unknown"]
+    assert len(header["RG"]) == 2
+    other = process_calls("again.bam", "other.bam", steps=Steps(kit_name="SQK-RBK114-24"))
+    assert other.barcodes == {"unclassified": 2}
+
+
+def test_two_samples_that_share_a_read_groups_id_stay_apart(tmp_path):
+    for name in "ab":
+        record = f"{name}\t4\t*\t0\t0\t*\t*\t0\t0\tACGTAC\t555555\tRG:Z:A\n"
+        (tmp_path / f"{name}.sam").write_text(f"@RG\tID:A\tSM:{name}\n{record}")
+    process_calls(["a.sam", "b.sam"], "out.bam")
+    header, lines = records("out.bam")
+    samples = {group["ID"]: group["SM"] for group in header["RG"]}
+    assert [samples[line.get_tag("RG")] for line in lines] == ["a", "b"]
+
+
+def test_part_of_a_split_read_keeps_its_parent(tmp_path):
+    (tmp_path / "in.fastq").write_text(fastq("a", GENOME[:99], "sample_id=s 1 parent_read_id=p"))
+    process_calls("in.fastq", "out.bam", summary="summary.txt")
+    assert records("out.bam")[1][0].get_tag("pi") == "p"
+    (row,) = csv.DictReader((tmp_path / "summary.txt").read_text().splitlines(), delimiter="\t")
+    assert (row["parent_read_id"], row["sample_id"]) == ("p", "s 1")
+
+
+def test_a_reference_that_has_changed_is_refused(tmp_path):
+    (tmp_path / "in.fastq").write_text(fastq("a", GENOME[:900]))
+    contigs = f">a\n{GENOME[:3000]}\n", f">b\n{GENOME[3000:6000]}\n"
+    (tmp_path / "genome.fa").write_text("".join(contigs))
+    process_calls("in.fastq", "out.bam", steps=Steps(reference="genome.fa"))
+    (tmp_path / "genome.fa").write_text("".join(contigs[::-1]))
+    with pytest.raises(UsageError, match="--reference was"):
+        process_calls("in.fastq", "out.bam", steps=Steps(reference="genome.fa"))
+
+
+def test_no_probability_or_length_is_made_up_for_modified_bases(tmp_path):
+    (tmp_path / "in.sam").write_text(
+        "a\t4\t*\t0\t0\t*\t*\t0\t0\tACGTAC\t555555\tMM:Z:C+m,1;\n"
+        "b\t0\tone\t1\t0\t5H6M\t*\t0\t0\tACGTAC\t555555\tMM:Z:C+m,1;\tML:B:C,9\n"
+    )
+    process_calls("in.sam", "out.bam")
+    assert [{tag for tag, _ in line.tags if tag[0] == "M"} for line in records("out.bam")[1]] == [
+        {"MM", "MN"},
+        set(),
+    ]
+
+
 def test_a_fastq_keeps_its_words_and_each_run_gets_a_read_group(tmp_path):
     text = fastq("a", GENOME[:99]) + fastq("b", GENOME[:80], MINKNOW.replace("r1", "r2"))
     (tmp_path / "in.fastq").write_text(text + fastq("c", "ACGTN", "").replace("c \n", "c\n"))
@@ -123,7 +181,7 @@ def test_a_file_that_is_cut_short_gives_its_whole_reads(tmp_path, name, lost_byt
 def test_a_folder_of_calls_is_searched_only_for_a_purpose_and_resumes(tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run" / "a.fastq.gz").write_bytes(gzip.compress(fastq("a", GENOME[:99]).encode()))
-    assert "no POD5" in client("run", "-o", "a.bam", status=2).stderr
+    assert "to take calls as input, name them" in client("run", "-o", "a.bam", status=2).stderr
     command = "run", "--min-qscore", 10, "-o", "run/sorted/"
     client(*command)
     (tmp_path / "run" / "b.fastq").write_text(fastq("b", GENOME[:99], quality="%"))
@@ -133,17 +191,19 @@ def test_a_folder_of_calls_is_searched_only_for_a_purpose_and_resumes(tmp_path):
 
 def test_mistakes_are_refused_before_any_work(tmp_path, r9_file):
     (tmp_path / "in.fastq").write_text(fastq("a", "ACGT"))
+    (tmp_path / "ids.txt").write_text("a\n")
     for arguments, message in (
         (("-o", "in.fastq", "--force"), "both an input and an output"),
         ((r9_file, "-o", "a.bam"), "give one kind"),
         (("--model", "hac", "-o", "a.bam"), "--model needs signal"),
         (("--reference", "in.fastq", "-o", "a.fastq"), "cannot hold alignments"),
+        (("-l", "ids.txt", "--summary", "ids.txt", "--force"), "both an input and an output"),
         (("--report", "report.txt"), "ends in .html"),
     ):
         assert message in client("in.fastq", *arguments, status=2).stderr
     with pytest.raises(UsageError, match="needs signal"):
         process_calls("in.fastq", "a.bam", steps=porecall.Steps(modified_bases="6mA"))
-    assert [path.name for path in tmp_path.iterdir()] == ["in.fastq"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["ids.txt", "in.fastq"]
 
 
 @needs_real_data

@@ -212,7 +212,7 @@ def process_calls(
     paths = as_paths(_listed(inputs))
     chosen = plan(OutputOptions(output, summary, False, force, emit, fastq_tags, report))
     _refuse_to_replace(paths, chosen)
-    files = [path for path in find_call_inputs(paths, True) if not chosen.may_replace(path)]
+    files = [path for path in find_call_inputs(paths) if not chosen.may_replace(path)]
     if not files:
         raise UsageError(f"no BAM, SAM or FASTQ file to read in {', '.join(map(str, paths))}")
     steps, selector = _for_output(steps, chosen, None), Selector(select)
@@ -230,6 +230,7 @@ def read_files(inputs: Inputs) -> Iterator[Read]:
 def _start(
     paths: list[Path], chosen: Plan, steps: Steps, selector: Selector, more: dict[str, Any]
 ) -> Start:
+    _refuse_to_replace([*steps.files, *selector.files], chosen)
     options = chosen.options
     settings = {
         "input": [str(path.resolve()) for path in paths],

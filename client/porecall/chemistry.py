@@ -110,8 +110,8 @@ def could_fit(card: ModelCard, run: Run) -> bool:
 
 def other_callers(run: Run) -> str:
     """What can call a run that has none of `CHEMISTRIES`."""
-    if pore := _OTHER_CELLS.get(product_code(run.flow_cell_code)):
-        return f"it is {pore}, which Oxford Nanopore's Guppy can call, though no Dorado can"
+    if product_code(run.flow_cell_code) in _OTHER_CELLS:
+        return "Oxford Nanopore's Guppy can call it, though no Dorado can"
     return (
         "no published model is for that mix of flow cell, kit and rate, so try the version of "
         "Guppy or MinKNOW that was current for the run"
@@ -123,4 +123,5 @@ def describe(run: Run) -> str:
         f"flow cell {product_code(run.flow_cell_code) or 'not recorded'}, "
         f"kit {product_code(run.kit) or 'not recorded'}, {run.sample_rate_hz} Hz"
     )
-    return f"{chemistry_of(run) or 'an unknown chemistry'} ({found})"
+    name = chemistry_of(run) or _OTHER_CELLS.get(product_code(run.flow_cell_code))
+    return f"{name or 'an unknown chemistry'} ({found})"

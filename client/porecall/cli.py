@@ -37,7 +37,7 @@ def parser() -> Parser:
         "2 wrong usage, or no model fits; 3 finished, but some files or reads failed.",
     )
     parser.add_version()
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files, or folders to search")
+    parser.add_argument("inputs", nargs="*", metavar="INPUT", help="files, or folders to search")
 
     add = parser.add_argument
     add("--watch", action="store_true", help="follow a run, or a folder of runs, as it is written")
@@ -150,6 +150,11 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     words = iter(argv)
     joined = [f"{word}={next(words, '')}" if word == "--mm2-opts" else word for word in words]
     arguments = parser().parse_intermixed_args(joined)
+    # --modified-bases takes every word after it, and so the inputs if they come next.
+    while len(names := arguments.modified_bases or []) > 1 and os.path.exists(names[-1]):  # noqa: PTH110
+        arguments.inputs.insert(0, names.pop())
+    if not arguments.inputs:
+        raise UsageError("name an input (see basecall-client --help)")
     for option, needed in _NEEDS.items():
         if vars(arguments)[option] not in (None, False) and not vars(arguments)[needed]:
             raise UsageError(f"{_flag(option)} needs {_flag(needed)}")
@@ -199,11 +204,19 @@ def _is_of_calls(arguments: argparse.Namespace, steps: "Steps") -> bool:
     from porecall.existing import find_call_inputs
     from porecall.readers.finding import as_paths
 
+    paths = as_paths(arguments.inputs)
+    if not all(path.is_dir() for path in paths):
+        return bool(find_call_inputs(paths))
+    if arguments.watch or not (found := find_call_inputs(paths)):
+        return False
     # A folder that has lost its signal is a mistake, unless the job could be meant for calls.
-    has_purpose = steps.finds_barcodes or steps.reference or steps.min_qscore or arguments.report
-    needs_signal = any(vars(arguments)[option] for option in _NEED_SIGNAL)
-    in_folders = bool(has_purpose or arguments.output is None) and not needs_signal
-    return bool(find_call_inputs(as_paths(arguments.inputs), in_folders))
+    asks = steps.finds_barcodes, steps.reference, steps.min_qscore, arguments.report
+    if not (any(asks) or arguments.output is None):
+        raise UsageError(
+            f"no POD5, FAST5, SLOW5 or BLOW5 file in {', '.join(arguments.inputs)}; to take "
+            f"calls as input, name them, as in {found[0]}"
+        )
+    return True
 
 
 def _process_calls(arguments: argparse.Namespace, options: dict[str, Any]) -> "Totals":

@@ -2,9 +2,7 @@
 
 import logging
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -16,13 +14,12 @@ from porecall.card import CtcDecoding, MedianScaling, ModelCard
 from porecall.errors import BadFileError, UsageError
 from porecall.journal import Group
 from porecall.modification_tags import from_tags
+from porecall.readers.call_origins import origin, words_in
 from porecall.readers.faults import number_or
-from porecall.readers.finding import files_below, find_files
-from porecall.readers.runs import Keep, Survey, parse_time, run_from
+from porecall.readers.finding import files_below, find_files, holds_signal
+from porecall.readers.runs import Keep, Survey, parse_time
 from porecall.readers.sequence_files import Entry, read_entries
 from porecall.reads import (
-    UNCLASSIFIED,
-    Barcode,
     Call,
     Existing,
     Outcome,
@@ -32,7 +29,7 @@ from porecall.reads import (
     State,
 )
 from porecall.revising.reviser import Reviser
-from porecall.sam_tags import Tags, header_fields
+from porecall.sam_tags import Tags
 from porecall.steps.chain import Chain
 
 log = logging.getLogger(__name__)
@@ -45,23 +42,19 @@ _NO_STARTS = np.empty(0, np.int64)
 _T = TypeVar("_T")
 
 
-def find_call_inputs(paths: Sequence[Path], in_folders: bool) -> list[Path]:
+def find_call_inputs(paths: Sequence[Path]) -> list[Path]:
     """The files of calls, or none if the input is signal. A folder counts if it has no signal."""
-    named = [path for path in paths if _is_calls(path.name) and not path.is_dir()]
-    others = sorted(set(paths) - set(named))
-    if others and not (named or in_folders):
-        return []
-    try:
-        signal = find_files(others) if others else []
-    except UsageError:
-        if not all(path.is_dir() for path in others):
-            raise
-        signal = []
-    if named and signal:
+    folders = [path for path in paths if path.is_dir()]
+    files = [path for path in paths if not path.is_dir()]
+    named = [path for path in files if _is_calls(path.name)]
+    if len(named) == len(files) and not holds_signal(folders):
+        return files_below(paths, _is_calls)
+    if named:
+        signal = find_files(sorted(set(paths) - set(named)))
         raise UsageError(
             f"{named[0]} holds calls and {signal[0]} signal; give one kind, or --revise --calls"
         )
-    return [] if signal else files_below(paths, _is_calls)
+    return []
 
 
 def _is_calls(name: str) -> bool:
@@ -102,19 +95,21 @@ class ExistingCalls:
         return self.chain.finish(map(_outcome, reads))
 
     def _read(self, entry: Entry, file_name: str) -> Read:
-        tags, words = entry.tags, _words(entry.comment)
+        tags, words = entry.tags, words_in("" if entry.tags else entry.comment)
         if entry.is_aligned and not self.chain.aligner:
             self._warn("the input's alignments are not kept; --reference aligns the reads anew")
-        run = _run(entry, words)
+        run, barcode = origin(entry, words, self.chain.steps.finds_barcodes)
         if entry.is_fastq and not tags:
             tags = {"ch": number_or(words.get("ch"), -1), "rn": number_or(words.get("read"), -1)}
             tags = {name: number for name, number in tags.items() if 0 <= number < 2**31}
             tags |= {"st": words["start_time"]} if "start_time" in words else {}
+            parent = words.get("parent_read_id", entry.name)
+            tags |= {"pi": parent} if parent != entry.name else {}
         call = self._call(entry, run)
         started, duration_s = parse_time(_tag(tags, "st", "")), _tag(tags, "du", 0.0)
         existing = Existing(
             call,
-            _barcode(_tag(tags, "BC", "") or words.get("barcode", ""), words),
+            barcode,
             # minimap2 has a ts of its own, which is a letter.
             {n: v for n, v in tags.items() if n not in _DROPPED and (n != "ts" or type(v) is int)},
             entry.comment if entry.is_fastq and not entry.tags else None,
@@ -179,64 +174,6 @@ def _tag(tags: Tags, name: str, default: _T) -> _T:
     """Another program may use the name for something else."""
     value: Any = tags.get(name)
     return value if type(value) is type(default) else default
-
-
-def _words(text: str) -> dict[str, str]:
-    return dict(word.split("=", 1) for word in text.split() if "=" in word)
-
-
-def _barcode(name: str, words: dict[str, str]) -> Barcode | None:
-    """Dorado writes KIT_barcodeNN or an alias. MinKNOW writes barcodeNN, and an alias apart."""
-    if name == UNCLASSIFIED.name:
-        return UNCLASSIFIED
-    if found := re.fullmatch(r"(.+)_(barcode\d+)", name):
-        return Barcode(found[2], found[1])
-    return Barcode(name, alias=words.get("barcode_alias", "")) if name else None
-
-
-def _run(entry: Entry, words: dict[str, str]) -> Run:
-    if entry.is_fastq and not entry.tags:
-        return _minknow_run(*(words.get(key, "") for key in _MINKNOW_WORDS))
-    # Dorado repeats these fields of the read group where there is no header to hold them.
-    fields = tuple(f"{key}:{entry.tags[key]}" for key in ("PU", "DT", "DS") if key in entry.tags)
-    return _sam_run(entry.header, _tag(entry.tags, "RG", ""), fields)
-
-
-_MINKNOW_WORDS = (
-    "runid",
-    "flow_cell_id",
-    "protocol_group_id",
-    "sample_id",
-    "basecall_model_version_id",
-)
-
-
-@lru_cache(256)
-def _minknow_run(run_id: str, flow_cell_id: str, experiment: str, sample: str, model: str) -> Run:
-    return Run(1, "", "", run_id, "", flow_cell_id, sample, experiment, called_by=model)
-
-
-@lru_cache(1024)
-def _sam_run(header: str, group_id: str, own_fields: tuple[str, ...]) -> Run:
-    lines = header.splitlines()
-    groups = (line for line in lines if line[:3] == "@RG" and f"ID:{group_id}" in line.split("\t"))
-    group = next(groups, "\t".join(["@RG", f"ID:{group_id}", *own_fields])) if group_id else ""
-    fields = header_fields(group)
-    words = _words(fields.get("DS", ""))
-    run = run_from(
-        1,
-        {
-            "protocol_run_id": words.get("runid", ""),
-            "experiment_name": words.get("experiment_id", ""),
-            "acquisition_start_time": words.get("acquisition_start_time", ""),
-            "protocol_start_time": fields.get("DT", ""),
-            "flow_cell_id": fields.get("PU", ""),
-            "sample_id": fields.get("LB", ""),
-            "system_name": fields.get("PM", ""),
-        },
-    )
-    kept = [line for line in lines if line[:3] in ("@PG", "@CO")] + [group] * bool(group)
-    return replace(run, called_by=words.get("basecall_model", ""), sam_header="\n".join(kept))
 
 
 @lru_cache(256)

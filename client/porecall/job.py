@@ -21,7 +21,7 @@ from porecall.resuming import Past
 from porecall.revising.reviser import Reviser
 from porecall.steps.chain import Chain
 from porecall.steps.selection import Selector
-from porecall.totals import Totals
+from porecall.totals import Totals, counted
 from porecall.writers import Header, Output, open_output
 from porecall.writers.header import Contigs
 from porecall.writers.options import ROWS, Plan
@@ -111,7 +111,7 @@ class FileJob:
         faults: list[str] = []
         with open_output(chosen.options, self._header, self._past.states, self._record) as output:
             if self._past.states and not output.untouched:
-                log.info("resuming after %s reads", f"{self._ledger.totals().reads:,}")
+                log.info("resuming after %s", counted(self._ledger.totals().reads, "read"))
             try:
                 for each in rounds:
                     self._run_round(each, output)

@@ -20,17 +20,18 @@ def to_tags(bases: str, modifications: Sequence[Modifications]) -> Tags:
         skips = spell_numbers(np.diff(ranks, prepend=-1) - 1)
         rest = "." if each.rest_unmodified else "?"
         groups += [f"{each.base}{each.strand}{code}{rest}{skips};" for code in each.codes]
-    probabilities = np.concatenate([each.probabilities.T.ravel() for each in modifications])
-    return {"MN": len(bases), "MM": "".join(groups), "ML": probabilities}
+    tags: Tags = {"MN": len(bases), "MM": "".join(groups)}
+    if all(each.probabilities.shape[1] for each in modifications):
+        tags["ML"] = np.concatenate([each.probabilities.T.ravel() for each in modifications])
+    return tags
 
 
 def from_tags(bases: str, tags: Tags) -> tuple[Modifications, ...]:
     """Raises ValueError if the tags do not fit the bases."""
     text = str(tags.get("MM", tags.get("Mm", "")))
-    # With no ML, every listed base is certain.
     stated = tags.get("ML", tags.get("Ml"))
     if text and tags.get("MN", len(bases)) != len(bases):
-        raise ValueError("MN is not the length of the call")
+        raise ValueError("they were found for a call of another length")
     found, used = [], 0
     for group in filter(None, text.split(";")):
         if not (parts := _GROUP.fullmatch(group)):
@@ -41,12 +42,13 @@ def from_tags(bases: str, tags: Tags) -> tuple[Modifications, ...]:
         ranks = (parse_numbers(skips, np.dtype(np.uint32)).astype(np.int64) + 1).cumsum() - 1
         if len(ranks) and ranks[-1] >= len(places):
             raise ValueError("MM counts past the end of the call")
-        count = len(ranks) * len(codes)
-        values = np.full(count, 255) if stated is None else np.ravel(stated)[used : used + count]
+        columns = 0 if stated is None else len(codes)
+        count = len(ranks) * columns
+        values = np.ravel([] if stated is None else stated)[used : used + count]
         if len(values) < count:
             raise ValueError("ML is shorter than MM")
         used += count
-        probabilities = values.astype(np.uint8).reshape(-1, len(codes))
+        probabilities = values.astype(np.uint8).reshape(len(ranks), columns)
         found.append(Modifications(base, codes, places[ranks], probabilities, rest != "?", strand))
     return tuple(found)
 

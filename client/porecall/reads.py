@@ -88,7 +88,7 @@ class Modifications:
     codes: tuple[str, ...]
     #: Rising places in the call's bases.
     positions: NDArray[np.int64]
-    #: A row for each position and a column for each code, in 256ths.
+    #: A row for each position and a column for each code, in 256ths. No columns if not known.
     probabilities: NDArray[np.uint8]
     #: Whether the bases left out are taken as unmodified (MM's "."), and not as unknown ("?").
     rest_unmodified: bool = False

@@ -23,8 +23,8 @@ from porecall.writers.recovery import (
 
 log = logging.getLogger(__name__)
 
-#: A journal without these settings is from before reads were trimmed and split by default.
-_BEFORE_STEPS = "--no-trim", "--disable-read-splitting"
+#: Journals from before reads were trimmed, split and aligned lack these settings.
+_BEFORE_STEPS = "--no-trim", "--disable-read-splitting", "the checksum of --reference"
 
 #: Is told the fingerprints that are wanted, by name.
 AskServer = Callable[[Mapping[str, str]], Catalogue]
@@ -44,7 +44,7 @@ class Past:
     @property
     def predates_steps(self) -> bool:
         """Such a job goes on without them, so that its output is all of one kind."""
-        return _BEFORE_STEPS[0] not in self.start.settings
+        return _predates_steps(self.start)
 
 
 @contextmanager
@@ -126,7 +126,7 @@ def _changed_setting(before: Start, now: Start) -> str:
         return "given" if value is True else str(value) if value else "not given"
 
     for option in {**before.settings, **now.settings}:
-        if option in _BEFORE_STEPS and option not in before.settings:
+        if option in _BEFORE_STEPS and _predates_steps(before):
             continue
         was, value = before.settings.get(option) or None, now.settings.get(option) or None
         if isinstance(was, list) and isinstance(value, list):
@@ -139,10 +139,14 @@ def _changed_setting(before: Start, now: Start) -> str:
     return ""
 
 
+def _predates_steps(start: Start) -> bool:
+    return "--no-trim" not in start.settings
+
+
 def _has_an_older_import(start: Start) -> bool:
     """A Dorado model's folder is imported for each job, and gave another fingerprint back then."""
     model = start.settings.get("--model") or ""
-    return _BEFORE_STEPS[0] not in start.settings and os.sep in model and Path(model).is_dir()
+    return _predates_steps(start) and os.sep in model and Path(model).is_dir()
 
 
 def _changed_model(commits: list[Commit], catalogue: AskServer) -> str:

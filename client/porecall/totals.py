@@ -85,7 +85,7 @@ class Totals:
 
     def lines(self) -> list[str]:
         lines = [
-            f"{self.reads:,} read{'' if self.reads == 1 else 's'}: "
+            f"{counted(self.reads, 'read')}: "
             f"{self.written:,} written ({self.bases:,} bases), "
             f"{self.filtered.total():,} filtered, {self.failed.total():,} failed"
         ]
@@ -102,6 +102,10 @@ class Totals:
         if self.bad_files:
             lines.append(f"files that could not be read to their end: {len(self.bad_files):,}")
         return lines
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _count(reasons: Counter[str], reason: str, count: int = 1) -> None:

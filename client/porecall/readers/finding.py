@@ -31,11 +31,20 @@ def find_files(inputs: Iterable[str | Path]) -> list[Path]:
         if not format_of(path.name) and os.path.exists(path) and not path.is_dir():  # noqa: PTH110
             raise UsageError(f"{path}: not named as a {_KINDS} file, or a tar archive")
     named = set(paths)
-    found = files_below(paths, lambda name: bool(format_of(name)))
+    found = files_below(paths, _is_signal_or_archive)
     files = [path for path in found if path in named or _may_hold_signal(path)]
     if not files:
         raise UsageError(f"no {_KINDS} file in {', '.join(map(str, paths))}")
     return files
+
+
+def holds_signal(paths: Iterable[Path]) -> bool:
+    """This looks no further than the first signal file."""
+    return any(map(_may_hold_signal, search(paths, _refuse, is_named=_is_signal_or_archive)))
+
+
+def _is_signal_or_archive(name: str) -> bool:
+    return format_of(name) is not None
 
 
 def _may_hold_signal(path: Path) -> bool:

@@ -162,7 +162,7 @@ def _read_sam(lines: Iterator[bytes]) -> Iterator[Entry]:
             bases = b"" if fields[9] == b"*" else fields[9]
             entry = _entry(fields[0], bases, None if fields[10] == b"*" else fields[10])
             tags = sam_tags.parse(_text(b"".join(fields[_SAM_FIELDS:])).split("\t"))
-            yield _as_sequenced(entry, int(fields[1]), tags, header)
+            yield _as_sequenced(entry, int(fields[1]), b"H" in fields[5], tags, header)
 
 
 def _read_bam(path: Path) -> Iterator[Entry]:
@@ -191,7 +191,9 @@ def _read_bam(path: Path) -> Iterator[Entry]:
                     name: np.asarray(v) if kind == "B" else Letter(v) if kind == "A" else v
                     for name, v, kind in found
                 }
-                yield _as_sequenced(entry, record.flag, tags, header)
+                yield _as_sequenced(
+                    entry, record.flag, "H" in (record.cigarstring or ""), tags, header
+                )
     finally:
         with suppress(OSError):  # It repeats any error that reading has raised.
             file.close()
@@ -208,7 +210,9 @@ def _with_tags(entry: Entry, tags: Tags, **changes: Any) -> Entry:
     return replace(entry, starts=starts, tags=tags, **changes)
 
 
-def _as_sequenced(entry: Entry, flag: int, tags: Tags, header: str) -> Entry:
+def _as_sequenced(entry: Entry, flag: int, is_clipped: bool, tags: Tags, header: str) -> Entry:
+    if is_clipped:  # Unless MN says otherwise, MM still counts along the bases that are gone.
+        tags.setdefault("MN", -1)
     if flag & _REVERSE_FLAG:
         qualities = entry.qualities and entry.qualities[::-1]
         entry = Entry(entry.name, reverse_complement(entry.bases), qualities)

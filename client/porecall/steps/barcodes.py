@@ -52,6 +52,8 @@ class Barcoder:
             )
         if self._sheet:
             self._sheet.resolve([barcode.name for barcode in self._barcodes])
+        self._both_ends = both_ends
+        self._numbers = {barcode.name: index for index, barcode in enumerate(self._barcodes)}
         self._by_run: dict[Run, dict[int, Barcode]] = {}
 
     def choices(self, run: Run) -> Sequence[Barcode]:
@@ -73,11 +75,17 @@ class Barcoder:
         ]
         return barcodes, reach * [barcode is not UNCLASSIFIED for barcode in barcodes]
 
+    def confirm(self, earlier: Barcode, run: Run) -> Barcode:
+        """For a read that was sorted before, and so may have lost its barcode to trimming."""
+        design = BARCODE_KITS.get(earlier.kit)
+        if self._both_ends or (design and design != BARCODE_KITS.get(self._barcodes[0].kit)):
+            return UNCLASSIFIED
+        return self._choices(run).get(self._numbers.get(earlier.name, NONE), UNCLASSIFIED)
+
     def _choices(self, run: Run) -> dict[int, Barcode]:
         if (choices := self._by_run.get(run)) is None:
             choices = dict(enumerate(self._barcodes))
-            if self._sheet:
-                aliases = self._sheet.aliases(run)
+            if self._sheet and (aliases := self._sheet.aliases(run)):
                 choices = {
                     index: replace(barcode, alias=aliases[barcode.name])
                     for index, barcode in choices.items()

@@ -52,6 +52,11 @@ class Steps:
         sources = self.kit_name, self.barcode_sequences, self.sample_sheet
         return self.barcode_both_ends or any(source is not None for source in sources)
 
+    @property
+    def files(self) -> list[Path]:
+        names = self.barcode_sequences, self.sample_sheet, self.reference
+        return [Path(name) for name in names if name is not None]
+
     def settings(self) -> dict[str, Any]:
         """What a resumed job must have kept the same."""
         return {
@@ -63,7 +68,7 @@ class Steps:
             "the checksum of --sample-sheet": _checksum(self.sample_sheet),
             "--modified-bases": " ".join(self.modified_bases),
             "--min-qscore": self.min_qscore,
-            "--reference": self.reference and str(Path(self.reference).resolve()),
+            "the checksum of --reference": _checksum(self.reference),
             "--mm2-opts": self.mm2_opts,
         }
 
@@ -138,5 +143,11 @@ def _path(name: str | Path | None) -> Path | None:
 
 
 def _checksum(name: str | Path | None) -> str | None:
-    is_file = name is not None and Path(name).is_file()
-    return hashlib.sha256(Path(str(name)).read_bytes()).hexdigest()[:12] if is_file else None
+    """None for a pipe, which can be read only once."""
+    if name is None or not Path(name).is_file():
+        return None
+    checksum = hashlib.sha256()
+    with Path(name).open("rb") as file:
+        while piece := file.read(1 << 20):
+            checksum.update(piece)
+    return checksum.hexdigest()[:12]

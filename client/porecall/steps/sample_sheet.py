@@ -84,8 +84,8 @@ class SampleSheet:
             if self._runs[run].setdefault(barcode, alias) != alias:
                 raise UsageError(f"{where}: {barcode} is listed twice, with different aliases")
 
-    def aliases(self, run: Run) -> dict[str, str]:
-        """The barcodes that the run may have, each with its alias or ""."""
+    def aliases(self, run: Run) -> dict[str, str] | None:
+        """The barcodes that the run may have, each with its alias or "". None if it cannot tell."""
         own = (run.flow_cell_id, run.position, run.experiment_id)
         pairs = {
             pair
@@ -98,12 +98,12 @@ class SampleSheet:
         ):
             return dict(pairs)
         log.warning(
-            "%s: %s the reads with %s, so they get no aliases",
+            "%s: %s the reads with %s, so they are sorted as if there were no sheet",
             self._path,
             "rows of several flow cells fit" if pairs else "no row fits",
             ", ".join(f"{name} {value!r}" for name, value in zip(_RUN_COLUMNS, own, strict=True)),
         )
-        return {barcode: "" for aliases in self._runs.values() for barcode in aliases}
+        return None
 
 
 def _plain(barcode: str) -> str:

@@ -2,21 +2,22 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from porecall.errors import UsageError
 from porecall.read_ids import digest
+from porecall.steps.id_list import read_id_list
 
 
 @dataclass(frozen=True)
 class Selection:
     #: "I/N": the I-th of N shares of the reads, counted from 0.
     shard: str | None = None
-    #: A file that lists the reads to take.
-    read_ids: str | Path | None = None
+    #: The ids of the reads to take, or a file that lists them.
+    read_ids: str | Path | Collection[str] | None = None
     max_reads: int | None = None
 
 
@@ -27,10 +28,12 @@ class Selector:
             raise UsageError("--max-reads must be 1 or more")
         self._index, self._shards = (0, 1) if selection.shard is None else _shard(selection.shard)
         self._listed: set[str] | None = None
-        if selection.read_ids is not None:
-            from porecall.steps.id_list import read_id_list
-
-            self._listed = read_id_list(Path(selection.read_ids))
+        self.files: list[Path] = []
+        if isinstance(selection.read_ids, str | Path):
+            self.files.append(Path(selection.read_ids))
+            self._listed = read_id_list(self.files[0])
+        elif selection.read_ids is not None:
+            self._listed = {read_id.lower() for read_id in selection.read_ids}
         #: For the readers. None if every read is wanted.
         self.keep = self._wants if self._shards > 1 or self._listed is not None else None
 

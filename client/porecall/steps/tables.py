@@ -51,6 +51,8 @@ def read_table(
     best: tuple[int, str, list[str]] | None = None
     most = 0
     for separator in _SEPARATORS:
+        if separator == " " and best and len(best[2]) > 1:  # Its spaces are within its cells.
+            break
         for number, line in enumerate(head):
             cells = line.split() if separator == " " else _cells(line, separator)
             names = [wanted.get(_bare(cell), "") for cell in cells]

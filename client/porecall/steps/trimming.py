@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from porecall.reads import Barcode, Outcome, Record, State
+from porecall.reads import UNCLASSIFIED, Barcode, Outcome, Record, State
 from porecall.segments import MIN_BASES
 from porecall.steps.adapters import dna_reach, primer_reach, rna_reach
 from porecall.steps.barcodes import Barcoder
@@ -36,7 +36,11 @@ class Trimmer:
         reach = np.zeros((2, len(written)), np.intp)
         if self._barcoder:
             runs = [each.read.run for each in written]
-            barcodes, reach = self._barcoder.classify(calls, ends, runs)
+            found, reach = self._barcoder.classify(calls, ends, runs)
+            barcodes = [
+                self._barcoder.confirm(earlier, run) if earlier and new is UNCLASSIFIED else new
+                for earlier, new, run in zip(barcodes, found, runs, strict=True)
+            ]
         reach = np.maximum(reach, self._adapters(written, ends)) if self._trim else 0 * reach
         fronts, rears = reach.tolist()
         return [(_cut(*each),) for each in zip(written, barcodes, fronts, rears, strict=True)]

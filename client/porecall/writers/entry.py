@@ -23,7 +23,10 @@ class Entry:
     def __init__(self, read: Read, record: Record) -> None:
         self.read, self.record = read, record
         call = record.call
-        self.parent = self.name = escaping.name(read.read_id)
+        #: The input's read. An existing call that was split off another has that as its `parent`.
+        self.source = self.parent = self.name = escaping.name(read.read_id)
+        if read.existing and "pi" in read.existing.tags:
+            self.parent = escaping.name(str(read.existing.tags["pi"]))
         self.is_part = record.read_id != read.read_id
         if self.is_part:
             self.name = escaping.name(record.read_id)

@@ -24,7 +24,7 @@ _BARCODE_WORDS = re.compile(r"(^|\s)barcode(_alias)?=\S*")
 
 class Format(ABC):
     def __init__(self, groups: ReadGroups, with_moves: bool, with_tags: bool) -> None:
-        self._groups, self._with_moves = groups, with_moves
+        self.groups, self._with_moves = groups, with_moves
         # Moves can be written only as a tag.
         self._with_tags = with_tags or with_moves
 
@@ -32,7 +32,7 @@ class Format(ABC):
         return b""
 
     def record(self, entry: Entry, call: Call) -> bytes:
-        group = self._groups.of(entry.read.run, call.model, entry.record.barcode)
+        group = self.groups.of(entry.read.run, call.model, entry.record.barcode)
         return self._encode(entry, call, group)
 
     @abstractmethod
@@ -41,7 +41,7 @@ class Format(ABC):
 
 class Sam(Format):
     def header(self) -> bytes:
-        return _bytes(self._groups.sam_header())
+        return _bytes(self.groups.sam_header())
 
     def _encode(self, entry: Entry, call: Call, group: ReadGroup) -> bytes:
         found = lines(entry, call, group.id, self._with_moves)
@@ -62,7 +62,7 @@ class Sam(Format):
 
 class Bam(Sam):
     def header(self) -> bytes:
-        contigs = self._groups.contigs
+        contigs = self.groups.contigs
         parts = [b"BAM\1", _counted(super().header()), struct.pack("<I", len(contigs.lengths))]
         for name, length in contigs.lengths.items():
             parts += _counted(escaping.contig(name).encode() + b"\0"), struct.pack("<I", length)
@@ -72,7 +72,7 @@ class Bam(Sam):
         length, tags, cigar = len(line.bases), line.tags, b""
         contig, start, quality, bin_number = -1, -1, 0, _NO_BIN
         if (one := line.alignment) and line.cigar is not None:
-            contig, start = self._groups.contigs.numbers[one.contig], one.start
+            contig, start = self.groups.contigs.numbers[one.contig], one.start
             quality, bin_number = one.mapping_quality, _bin(one.start, one.end)
             cigar = line.cigar.astype("<u4").tobytes()
             if len(line.cigar) > _MAX_CIGAR_OPERATIONS:  # The specification's way round that limit.

@@ -65,24 +65,27 @@ def barcode_label(barcode: Barcode) -> str:
 class ReadGroups:
     def __init__(self, header: Header, barcodes: Callable[[Run], Iterable[Barcode]]) -> None:
         """It has a group for each run, and one for each of its `barcodes`."""
-        self._header, self.contigs = header, header.contigs
+        self._header, self.contigs, self._barcodes = header, header.contigs, barcodes
         self._groups: dict[tuple[Run, str], dict[Barcode | None, ReadGroup]] = {}
+        self._sources: dict[str, list[tuple[str, ...]]] = {}
+        for run, model in header.groups:
+            self.add(run, model)
+
+    def add(self, run: Run, model: ModelCard) -> None:
+        group = _read_group(run, model, self._header.modifiers(model))
+        if self._header.is_of_calls:
+            group = _as_found(group, run)
         # The acquisitions of one protocol run share a read group. Runs that share an id, or have
         # none, but differ in flow cell or sample must not, so all but the first get a number.
-        sources: dict[str, list[tuple[str, str]]] = {}
-        for run, model in header.groups:
-            group = _read_group(run, model, header.modifiers(model))
-            if header.is_of_calls:
-                group = _as_found(group, run)
-            known, source = sources.setdefault(group.id, []), (run.flow_cell_id, run.sample_id)
-            if source not in known:
-                known.append(source)
-            if group.id and (number := known.index(source)):
-                group = replace(group, id=f"{group.id}_{number + 1}")
-            self._groups[run, model.name] = {
-                barcode: _barcoded(group, barcode) if barcode else group
-                for barcode in (None, *barcodes(run))
-            }
+        known = self._sources.setdefault(group.id, [])
+        if (source := (run.flow_cell_id, run.sample_id, group.fields.get("SM", ""))) not in known:
+            known.append(source)
+        if group.id and (number := known.index(source)):
+            group = replace(group, id=f"{group.id}_{number + 1}")
+        self._groups[run, model.name] = {
+            barcode: _barcoded(group, barcode) if barcode else group
+            for barcode in (None, *self._barcodes(run))
+        }
 
     def of(self, run: Run, model: ModelCard, barcode: Barcode | None) -> ReadGroup:
         groups = self._groups.get((run, model.name))
@@ -135,8 +138,9 @@ def _barcoded(group: ReadGroup, barcode: Barcode) -> ReadGroup:
         "bk": barcode.kit,
     }
     fields = group.fields | {key: escaping.value(value) for key, value in own.items() if value}
-    start = group.id.removesuffix(label := barcode_label(barcode)).removesuffix("_")
-    return ReadGroup(f"{start}_{label}" if start else label, fields, group.words)
+    return ReadGroup(
+        "_".join(filter(None, (group.id, barcode_label(barcode)))), fields, group.words
+    )
 
 
 def _read_group(run: Run, model: ModelCard, modifiers: Sequence[str]) -> ReadGroup:

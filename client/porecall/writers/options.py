@@ -141,7 +141,7 @@ def _format(calls: Stream, options: OutputOptions) -> str | None:
     if not chosen and isinstance(calls, File):
         raise UsageError(
             f"cannot tell the format of {name}; end it in .bam, .sam, .fastq, .fastq.gz or .fasta, "
-            "or in / for a folder"
+            "or for a folder end it in / or make it first"
         )
     if options.fastq_tags and chosen not in ("fastq", "fasta"):
         raise UsageError("--fastq-tags needs FASTQ output: a name in .fastq, or --emit-fastq")

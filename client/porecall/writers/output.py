@@ -5,7 +5,7 @@ import stat
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -18,7 +18,7 @@ from porecall.writers.destinations import File, Folder, refusing
 from porecall.writers.entry import Entry
 from porecall.writers.formats import FORMATS, Format
 from porecall.writers.header import Header, ReadGroups
-from porecall.writers.options import CALLS, SINGLES, OutputOptions, Plan, plan
+from porecall.writers.options import CALLS, ROWS, SINGLES, OutputOptions, Plan, plan
 from porecall.writers.piece import Extent, Piece
 from porecall.writers.recovery import OutputState, is_complete, next_numbers, reclaim
 from porecall.writers.summary import Summary
@@ -64,9 +64,11 @@ class Output:
         for run, model in groups:
             if not are_known:
                 self._refuse_strangers(layout.any_series(run, self._plan.format))
-            series = self._series(run, True, None)
-            self._groups.setdefault(layout.run_folder(series), []).append((run, model))
-            self._encoders.clear()
+            folder = layout.run_folder(self._series(run, True, None))
+            self._groups.setdefault(folder, []).append((run, model))
+            for series, encoder in self._encoders.items():
+                if layout.run_folder(series) == folder:
+                    encoder.groups.add(run, model)
 
     def open(self) -> None:
         """Create the files, or cut them back to the last commit. Writing does this by itself."""
@@ -89,9 +91,10 @@ class Output:
                 series = self._series(outcome.read.run, passes, record.barcode)
                 encoded = self._encoder(series).record(entry, record.call)
                 self._piece_for(series).add(encoded)
-            row = self._summary.row(entry) if self._plan.tables else b""
             for key in self._plan.tables:
-                self._pieces[key].add(row)
+                # The report counts the input's reads, as the log does.
+                parent = entry.source if key == ROWS else entry.parent
+                self._pieces[key].add(self._summary.row(entry, parent))
 
     @property
     def slack(self) -> float:
@@ -133,8 +136,8 @@ class Output:
         for series in ending:
             self._mend_header(self._current.pop(series), series)
         runs = (run for groups in self._groups.values() for run, _ in groups)
-        patterns = {one for run in runs for one in layout.any_series(run, self._plan.format)}
-        self._remove_strangers(patterns if finished else ending)
+        patterns = (one for run in runs for one in layout.any_series(run, self._plan.format))
+        self._remove_strangers(set(patterns) if finished else ending)
         self._put_on_record(OutputState(self._extents(), tuple(keys), finished))
         for key in keys:
             self._pieces[key].finish()
@@ -233,6 +236,8 @@ class Output:
         for path in self._strangers(patterns):
             if path.suffix == ".partial" or self._plan.options.force:
                 path.unlink()
+                with suppress(OSError):
+                    path.parent.rmdir()  # Only if it is empty now.
 
 
 @contextmanager

@@ -27,14 +27,14 @@ class Summary:
         more = _BARCODE_COLUMNS * self._has_barcodes + _ALIGNMENT_COLUMNS * self._is_aligned
         return f"{_COLUMNS}{more}\n".encode()
 
-    def row(self, entry: Entry) -> bytes:
+    def row(self, entry: Entry, parent: str) -> bytes:
         """A record without a call has length 0, which NanoPlot and pycoQC both leave out."""
         read, record = entry.read, entry.record
         run, call = read.run, record.call
         samples = entry.end_sample - entry.first_sample if call else 0
         passes = "TRUE" if record.state is State.WRITTEN else "FALSE"
         return (
-            f"{cell(read.file_name)}\t0\t{cell(entry.parent)}\t{cell(entry.name)}"
+            f"{cell(read.file_name)}\t0\t{cell(parent)}\t{cell(entry.name)}"
             f"\t{cell(run.run_id)}\t{read.channel}\t{read.mux}\t{read.minknow_events}"
             f"\t{entry.start_s:.6f}\t{entry.duration_s:.6f}\t{passes}"
             f"\t{entry.start_s + entry.first_sample / entry.rate_hz:.6f}"
