@@ -29,7 +29,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
     parser.add_argument("--reads", type=Path, required=True, help="repeated to reach --samples")
-    parser.add_argument("--samples", type=float, default=20e6, help="for each replica")
+    parser.add_argument("--samples", type=float, default=19e6, help="for each replica")
     given = parser.parse_args()
     reads = list(read_files(given.reads))
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
