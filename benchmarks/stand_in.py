@@ -21,7 +21,7 @@ _BASES, _QUALITIES = b"ACGT" * 64, bytes(5 + level % 37 for level in range(256))
 
 
 class StandInModel:
-    pool = "cpu"
+    pool, least_batch_samples = "cpu", 1
 
     def __init__(self, card, batch_samples, given):
         self.card, self.batch_samples, self._given = card, batch_samples, given

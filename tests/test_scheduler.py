@@ -9,6 +9,10 @@ Model = namedtuple("Model", "name batch_samples")
 HAC, FAST = Model("hac", 10_000), Model("fast", 10_000)
 
 
+def whole_batch(model, live):
+    return model.batch_samples
+
+
 def add(scheduler, client, count, samples=1000, model=HAC, live=False, at_s=0.0):
     scheduler.extend([Job(client, n, model, samples, at_s) for n in range(count)], model, live)
 
@@ -22,7 +26,7 @@ def shares(scheduler, batches):
 
 
 def test_clients_get_equal_samples_whatever_their_backlog_lengths_or_model():
-    scheduler = Scheduler(0.01)
+    scheduler = Scheduler(0.01, whole_batch)
     add(scheduler, "greedy", 5000, 5000)
     add(scheduler, "short", 2000, 300)
     add(scheduler, "other model", 500, model=FAST)
@@ -32,7 +36,7 @@ def test_clients_get_equal_samples_whatever_their_backlog_lengths_or_model():
 
 
 def test_a_newcomer_neither_waits_for_a_backlog_nor_takes_over():
-    scheduler = Scheduler(0.01)
+    scheduler = Scheduler(0.01, whole_batch)
     add(scheduler, "first", 1000)
     shares(scheduler, 50)
     add(scheduler, "second", 1000)
@@ -40,7 +44,7 @@ def test_a_newcomer_neither_waits_for_a_backlog_nor_takes_over():
 
 
 def test_a_part_filled_batch_waits_briefly_and_is_shared_by_idle_workers():
-    scheduler = Scheduler(0.01)
+    scheduler = Scheduler(0.01, whole_batch)
     add(scheduler, "a", 6, at_s=5.0)
     assert scheduler.next_batch(5.005, 2) is None
     assert scheduler.next_due_s() == 5.01
@@ -49,7 +53,7 @@ def test_a_part_filled_batch_waits_briefly_and_is_shared_by_idle_workers():
 
 
 def test_live_work_goes_first_and_at_once():
-    scheduler = Scheduler(0.01)
+    scheduler = Scheduler(0.01, whole_batch)
     add(scheduler, "bulk", 100)
     add(scheduler, "live", 2, live=True, at_s=1.0)
     assert [job.client for job in scheduler.next_batch(1.0, 1)[1]] == ["live", "live"]
@@ -67,7 +71,7 @@ def test_live_work_goes_first_and_at_once():
     st.integers(1, 4),
 )
 def test_each_job_of_a_remaining_client_is_batched_once_within_the_cap(work, idle):
-    scheduler, batched = Scheduler(0.01), Counter()
+    scheduler, batched = Scheduler(0.01, whole_batch), Counter()
     for entry in work:
         add(scheduler, *entry)
     scheduler.remove(0)

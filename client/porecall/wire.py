@@ -1,7 +1,7 @@
 """Converts between protobuf messages and the objects that both ends work with."""
 
 import enum
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -130,11 +130,14 @@ class BasecallRpc(CallReplies):
 
     def unpack_request(self, data: bytes) -> tuple[Route, list[tuple[int, Segment | Fault]]]:
         request = pb.BasecallRequest.FromString(data)
-        if len(request.segments) > MAX_REQUEST_ITEMS:
-            raise ValueError(f"it has more than {MAX_REQUEST_ITEMS} segments")
-        return Route.from_message(request.route), [
-            (m.id, unpack_segment(m)) for m in request.segments
-        ]
+        check_count(request.segments, "segments")
+        items = [(message.id, unpack_segment(message)) for message in request.segments]
+        return Route.from_message(request.route), items
+
+
+def check_count(messages: Sized, noun: str) -> None:
+    if len(messages) > MAX_REQUEST_ITEMS:
+        raise ValueError(f"it has more than {MAX_REQUEST_ITEMS} {noun}")
 
 
 def segment_fields(number: int, segment: Segment) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from porecall.segments import SegmentCall
 from porecall.wire import Cause, Fault, Item
 from porecall_server import metrics
 from porecall_server.engine import Model, run_batch
@@ -121,7 +122,7 @@ class Dispatcher:
         samples = self._speeds.get(model, 0) * (_LIVE_BATCH_S if live else _BULK_BATCH_S)
         if live and not samples:
             return model.batch_samples
-        return min(model.batch_samples, max(int(samples), _least_samples(model)))
+        return min(model.batch_samples, max(int(samples), model.least_batch_samples))
 
     def _dispatch(self) -> None:
         if self._timer:
@@ -147,7 +148,7 @@ class Dispatcher:
             self._loop.call_soon_threadsafe(finish, answers, time.perf_counter() - start_s)
 
         def finish(answers: list[Any], took_s: float) -> None:
-            speed = max(samples, _least_samples(model)) / max(took_s, 1e-6)
+            speed = max(samples, model.least_batch_samples) / max(took_s, 1e-6)
             known = self._speeds.get(model, speed)
             if speed >= known or took_s >= _TELLING_BATCH_S:
                 self._speeds[model] = (known + speed) / 2
@@ -157,11 +158,6 @@ class Dispatcher:
 
         pool.idle_workers -= 1
         pool.threads.submit(work)
-
-
-def _least_samples(model: Model) -> int:
-    """On a GPU, a smaller batch takes just as long."""
-    return int(getattr(model, "least_batch_samples", 1))
 
 
 def _reply(model: str, jobs: list[Job[Account]], answers: list[Any]) -> None:
@@ -176,7 +172,7 @@ def _reply(model: str, jobs: list[Job[Account]], answers: list[Any]) -> None:
                 _count(answer)
             else:
                 samples += len(job.item.signal)
-                bases += len(getattr(answer, "bases", ""))
+                bases += len(answer.bases) if isinstance(answer, SegmentCall) else 0
         account.has_replies.set()
         metrics.SAMPLES.labels(model, account.name).inc(samples)
         metrics.BASES.labels(model, account.name).inc(bases)

@@ -9,7 +9,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -17,13 +17,8 @@ import msgspec
 LEAST_SAMPLES = 200
 
 
-class Batchable(Protocol):
-    @property
-    def batch_samples(self) -> int: ...
-
-
 ClientT = TypeVar("ClientT", bound=Hashable)
-ModelT = TypeVar("ModelT", bound=Batchable)
+ModelT = TypeVar("ModelT")
 
 
 class Job(msgspec.Struct, Generic[ClientT], frozen=True):
@@ -32,10 +27,6 @@ class Job(msgspec.Struct, Generic[ClientT], frozen=True):
     item: Any
     samples: int
     queued_at_s: float
-
-
-def _whole_batch(model: Batchable, live: bool) -> int:
-    return model.batch_samples
 
 
 @dataclass(eq=False)
@@ -49,9 +40,7 @@ class _Lane(Generic[ClientT]):
 class Scheduler(Generic[ClientT, ModelT]):
     """Always serves the waiting client that has had the fewest samples, live work first."""
 
-    def __init__(
-        self, wait_s: float, batch_samples: Callable[[ModelT, bool], int] = _whole_batch
-    ) -> None:
+    def __init__(self, wait_s: float, batch_samples: Callable[[ModelT, bool], int]) -> None:
         """`batch_samples` says how much a batch may hold now, given whether it is live."""
         self._wait_s, self._batch_samples = wait_s, batch_samples
         self._lanes: dict[tuple[ModelT, bool], _Lane[ClientT]] = {}

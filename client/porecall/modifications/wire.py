@@ -7,10 +7,10 @@ import numpy as np
 from porecall.modifications.excerpts import GAUGE_BASES, GAUGE_SAMPLES, Excerpt, Gauge
 from porecall.v1 import basecaller_pb2 as pb
 from porecall.wire import (
-    MAX_REQUEST_ITEMS,
     Cause,
     Fault,
     Route,
+    check_count,
     pack_error,
     segment_fields,
     unpack_error,
@@ -42,8 +42,7 @@ class ModificationsRpc:
 
     def unpack_request(self, data: bytes) -> tuple[Route, list[tuple[int, Excerpt | Fault]]]:
         request = pb.ModificationsRequest.FromString(data)
-        if len(request.excerpts) > MAX_REQUEST_ITEMS:
-            raise ValueError(f"it has more than {MAX_REQUEST_ITEMS} excerpts")
+        check_count(request.excerpts, "excerpts")
         items = [(message.segment.id, _excerpt(message)) for message in request.excerpts]
         return Route.from_message(request.route), items
 
