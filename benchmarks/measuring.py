@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -34,6 +35,13 @@ class Measured:
     #: Peak resident memory of the command's own process, and of its children together.
     own_mb: float
     children_mb: float
+
+
+def cpu_seconds(command, **options):
+    """The processor time of a command that must succeed, and of the children that it waits for."""
+    before_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run(list(map(str, command)), check=True, capture_output=True, **options)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before_s
 
 
 def peak_mb(pid):

@@ -7,13 +7,8 @@ from pathlib import Path
 
 import pysam
 
-from measuring import BIN, count_samples, measure, repeated, write_pod5
+from measuring import BIN, count_samples, cpu_seconds, repeated, write_pod5
 from porecall import read_files
-
-
-def children_cpu_s():
-    times = os.times()
-    return times.children_user + times.children_system
 
 
 def main():
@@ -24,15 +19,13 @@ def main():
     parser.add_argument("--core", type=int, default=0)
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
+    os.sched_setaffinity(0, [arguments.core])
     reads = repeated(list(read_files(arguments.reads)), arguments.samples)
     with tempfile.TemporaryDirectory() as folder:
         whole, output = write_pod5(Path(folder, "whole.pod5"), reads), Path(folder, "calls.bam")
 
         def seconds(signal, *more):
-            command = [BIN / "basecall-client", signal, "--force", "-o", output, *more]
-            before_s = children_cpu_s()
-            measure(command, [arguments.core])
-            return children_cpu_s() - before_s
+            return cpu_seconds([BIN / "basecall-client", signal, "--force", "-o", output, *more])
 
         modified = "--modified-bases", *arguments.modified_bases
         seconds(write_pod5(Path(folder, "one.pod5"), reads[:1]), *modified)  # Fills Numba's cache.

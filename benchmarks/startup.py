@@ -6,21 +6,13 @@ It takes the shortest of the reads, and gives each command's median CPU time, wi
 private server. On one core that is all of its time. Python's bytecode must have been compiled.
 """
 
-import resource
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from measuring import BIN, write_pod5
+from measuring import BIN, cpu_seconds, write_pod5
 from porecall import read_files
-
-
-def cpu_seconds(command):
-    before_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    subprocess.run(command, check=True, capture_output=True)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before_s
 
 
 def main(reads, folder):
