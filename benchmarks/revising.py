@@ -7,6 +7,8 @@ from pathlib import Path
 from measuring import BIN, count_samples, measure, repeated, write_pod5
 from porecall import read_files
 
+RAW = "--no-trim", "--disable-read-splitting"
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -20,14 +22,7 @@ def main():
         whole = write_pod5(Path(folder, "whole.pod5"), reads)
 
         def seconds(signal, output, *more):
-            command = [
-                BIN / "basecall-client",
-                signal,
-                "--force",
-                "-o",
-                Path(folder, output),
-                *more,
-            ]
+            command = [BIN / "basecall-client", signal, "-o", Path(folder, output), *RAW, *more]
             return measure(command, [arguments.core]).seconds
 
         revise = "--revise", "--reviser", arguments.reviser
@@ -35,7 +30,8 @@ def main():
         seconds(write_pod5(Path(folder, "one.pod5"), reads[:1]), "one.fastq", *revise)
         calling = seconds(whole, "calls.fastq")
         both = seconds(whole, "revised.fastq", *revise)
-        existing = seconds(whole, "again.fastq", *revise, "--calls", Path(folder, "calls.fastq"))
+        # Unlike our own calls, these are heard as a witness of their own.
+        existing = seconds(whole, "again.fastq", *revise, "--calls", Path(folder, "revised.fastq"))
     print(f"Basecalling {count_samples(reads):,} samples: {calling:.1f} s")
     print(f"With --revise: {both:.1f} s, of which revising is {both / calling - 1:.2f} times that")
     print(f"With --revise --calls: {existing:.1f} s, {existing / calling:.2f} times in all")

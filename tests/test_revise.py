@@ -2,18 +2,20 @@
 
 import gzip
 import random
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
 import edlib
 import h5py
+import msgspec
 import numpy as np
 import pysam
 import pytest
 
 import porecall
-from porecall import Revise
+from porecall import Revise, Steps
 from porecall.readers import read_calls
 from porecall.readers.sequence_files import read_entries, reverse_complement
 from porecall.reads import Outcome, Record, State
@@ -31,7 +33,8 @@ from processes import client, fastq_records
 from real_data import DATA, needs_real_data
 from signal_files import noise_reads, write_fast5, write_pod5
 
-CALLER, REVISER = "porecall_r9.4.1@v1", "porecall_reviser_r9.4.1@v1"
+CALLER, REVISER = "porecall_r9.4.1@v1", "porecall_reviser_r9.4.1@v2"
+RAW = Steps(trim=False, split=False)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +69,7 @@ def errors(sims, calls):
 
 
 def called(caller, sims, revise=None):
-    outcomes = caller.call([one.read for one in sims], revise=revise)
+    outcomes = caller.call([one.read for one in sims], revise, RAW)
     return [call for outcome in outcomes for call in outcome.calls]
 
 
@@ -101,6 +104,24 @@ def test_a_long_read_is_revised_to_its_ends_and_a_trimmed_call_stays_trimmed(cal
     assert abs(call.end_sample - one.starts[-900]) < 100
 
 
+def revise_records(caller, read, records):
+    offer = next(one for one in caller._catalogue.offers if one.card.name == CALLER)
+    with closing(Stream(caller._connection, ReviseRpc())) as stream:
+        reviser, outcome = Reviser(Revise(), caller._catalogue), Outcome(read, tuple(records))
+        return next(reviser.revise([outcome], lambda _: offer, stream, 1))
+
+
+@pytest.mark.parametrize(("quality", "is_revised"), [(6, True), (20, False)])
+def test_another_models_call_is_revised_only_if_it_expects_more_errors(
+    caller, sims, quality, is_revised
+):
+    (own,) = called(caller, sims[:1])
+    model = msgspec.structs.replace(own.model, name="other")
+    call = replace(own, model=model, qualities=np.full_like(own.qualities, quality))
+    (new,) = revise_records(caller, sims[0].read, [Record("a", State.WRITTEN, call)]).calls
+    assert (new.revised, new.bases != own.bases) == (is_revised, is_revised)
+
+
 def test_each_part_of_a_split_read_is_revised_on_its_own_signal(caller, sims):
     (whole,), (revised,) = called(caller, sims[:1]), called(caller, sims[:1], Revise())
     middle = len(whole.bases) // 2
@@ -110,10 +131,7 @@ def test_each_part_of_a_split_read_is_revised_on_its_own_signal(caller, sims):
         for at, part in enumerate(parts)
     ]
     records.append(Record("lost", State.FILTERED, reason="too short"))
-    offer = next(one for one in caller._catalogue.offers if one.card.name == CALLER)
-    with closing(Stream(caller._connection, ReviseRpc())) as stream:
-        split = [Outcome(sims[0].read, tuple(records))]
-        (outcome,) = Reviser(Revise(), caller._catalogue).revise(split, lambda _: offer, stream, 1)
+    outcome = revise_records(caller, sims[0].read, records)
     assert [call.revised for call in outcome.calls] == [True, False, True]
     assert outcome.records[3] is records[3]
     for old, new in zip(records[:3], outcome.records, strict=False):
@@ -159,8 +177,9 @@ def test_reads_and_calls_that_do_not_pair_are_counted_and_no_call_is_lost(server
 
     assert "finished already" in client(*command, "--calls", old).stderr
     assert (tmp_path / "out.fastq").read_text() == text
-    assert "--calls" in client(*command, status=2).stderr
-    assert "--revise was given" in client(*command[:3], *command[4:], status=2).stderr
+    untrimmed = "--no-trim", "--disable-read-splitting"
+    assert "--calls" in client(*command, *untrimmed, status=2).stderr
+    assert "--revise was given" in client(*command[:3], *command[4:], *untrimmed, status=2).stderr
 
 
 def test_a_call_that_is_far_better_than_our_own_is_left_alone(caller, sims, tmp_path):
@@ -168,6 +187,30 @@ def test_a_call_that_is_far_better_than_our_own_is_left_alone(caller, sims, tmp_
     (tmp_path / "good.fq").write_text(f"@{one.read.read_id}\n{one.bases}\n+\n{qualities}\n")
     ((record,),) = (o.records for o in caller.call([one.read], Revise([tmp_path / "good.fq"])))
     assert (record.call.bases, record.call.revised, record.reason) == (one.bases, False, TOO_GOOD)
+
+
+def test_most_better_calls_that_claim_only_a_little_more_than_ours_are_left_alone(
+    caller, sims, tmp_path
+):
+    def honest(one, own):
+        """Sure of itself but for a few bases, which keep its mean near that of our own call."""
+        qualities = np.full(len(one.bases), 20 + 33, np.uint8)
+        qualities[::10] = round(own.mean_quality + 3 - 10) + 33
+        return f"@{one.read.read_id}\n{one.bases}\n+\n{qualities.tobytes().decode()}\n"
+
+    (tmp_path / "good.fq").write_text("".join(map(honest, sims, called(caller, sims))))
+    calls = called(caller, sims, Revise([tmp_path / "good.fq"]))
+    kept = [call.bases == one.bases for call, one in zip(calls, sims, strict=True)]
+    assert kept == [not call.revised for call in calls]
+    assert sum(kept) >= len(sims) / 2
+
+
+def test_our_own_earlier_calls_are_revised_as_fresh_ones_are(caller, sims, tmp_path):
+    own = zip(sims[:3], called(caller, sims[:3]), strict=True)
+    old = write_fasta(tmp_path / "own.fa", [(one.read.read_id, call.bases) for one, call in own])
+    assert spelled(called(caller, sims[:3], Revise([old]))) == spelled(
+        called(caller, sims[:3], Revise())
+    )
 
 
 def test_a_stopped_job_resumes_to_the_same_output(caller, sims, tmp_path, monkeypatch):
@@ -220,7 +263,7 @@ def test_calls_are_revised_alike_however_they_were_saved(caller, sims, tmp_path)
 @pytest.mark.parametrize("name", ["calls.bam", "calls.sam", "calls.fastq"])
 def test_moves_are_read_back_from_every_format(caller, sims, tmp_path, name):
     reads = write_pod5(tmp_path / "reads.pod5", [sims[0].read])
-    caller.call_files(reads, tmp_path / name, emit_moves=True)
+    caller.call_files(reads, tmp_path / name, emit_moves=True, steps=RAW)
     (entry,), (call,) = read_entries(tmp_path / name), called(caller, sims[:1])
     assert entry.starts.tolist() == call.starts.tolist()
 
@@ -250,10 +293,14 @@ def test_calls_and_moves_come_from_inside_fast5(server, sims, tmp_path):
         (entry,) = read_calls(folder / f"{name}.fast5")
         assert (entry.name, entry.bases) == (one.read.read_id, one.bases)
         assert entry.starts[2:-2].tolist() == one.starts[2:-2].tolist()
+    with tarfile.open(folder / "more.tar.gz", "w:gz") as archive:
+        archive.add(folder / "albacore.fast5", "albacore.fast5")
+    (folder / "albacore.fast5").unlink()
     out = tmp_path / "out.fastq"
     report = client("--server", server.address, folder, "--revise", "--calls", folder, "-o", out)
     assert f"1 filtered: {NO_CALL}" in report.stderr
-    assert out.read_text().count("revised=1") == 2
+    assert f"2 unchanged: {TOO_GOOD}" in report.stderr
+    assert {bases for _, bases, _ in fastq_records(out)} == {one.bases for one in sims[:2]}
 
 
 @needs_real_data

@@ -22,6 +22,7 @@ from porecall_models.revising.read_choice import choose_reads
 from porecall_models.simulate.files import write_genome, write_reads
 from porecall_models.simulate.reads import random_genome, simulate_reads
 from porecall_server.model_file import read_model
+from real_data import ROOT
 from test_revise import spoil, write_fasta
 
 BRIEF = "pairs.most_bases=30000", "pairs.pore_steps=200", "pairs.reads=all"
@@ -75,7 +76,13 @@ def test_a_one_pass_reviser_learns_resumes_and_is_served(data, tmp_path, monkeyp
     train(*run, "-o", tmp_path / "other", "--stand-in", "porecall_r9.4.1@v1")
     other = read_checkpoint(tmp_path / "other").weights
     assert {name[:5] for name in whole if not torch.equal(whole[name], other[name])} == {"judge"}
-    card, revision = revised_by(tmp_path / "whole", data, monkeypatch, "old_few.fa")
+    train(*run, "-o", tmp_path / "twins", "--partner", tmp_path / "caller")
+    twins = read_checkpoint(tmp_path / "twins").network()
+    signal = torch.randn(1, 1, 100)
+    torch.testing.assert_close(twins(signal), read_checkpoint(tmp_path / "whole").network()(signal))
+    with pytest.raises(UsageError, match="same network as --init"):
+        train(*run, "-o", tmp_path / "odd", "--partner", ROOT / "tests/stored/checkpoint-1")
+    card, revision = revised_by(tmp_path / "twins", data, monkeypatch, "old_few.fa")
     assert card.revising.callers == ("Spoiler", "porecall_r9.4.1@v1")
     assert revision.everywhere.total.fewer_percent > 20
 
@@ -93,6 +100,9 @@ def test_the_published_reviser_learns_with_methylated_sites_and_is_served(
     )
     assert (card.decoding.window_events, card.revising.takes_sites) == (7, True)
     assert revision.everywhere.total.fewer_percent > 50
+    with Basecaller(threads=1) as caller:  # Changing little must not be taken for a better call.
+        revise = Revise([data / "few.fa"], "mine", ["dam", "dcm"])
+        assert not caller.call_files(data / "few.pod5", tmp_path / "t.fq", revise=revise).unchanged
 
 
 def test_reads_are_chosen_by_low_coverage_by_region_or_both(data):

@@ -35,7 +35,7 @@ def export_reviser(
     """Give the graph, each part checked against PyTorch, and the card with its int8 ranges."""
     parts = [_dense(network.pore, "kmers", "pore")]
     if isinstance(network, OnePass):
-        model = _checked(to_onnx(network.caller), network.caller, (1, 1, 100 * card.stride))
+        model = _checked(to_onnx(*network.callers), network, (1, 1, 100 * card.stride))
         card = calibrate(model, card, reads)
         parts.append(_dense(network.judge, "evidence", "log_odds"))
     else:

@@ -1,5 +1,7 @@
 """Writes a trained PyTorch network as an ONNX graph."""
 
+from functools import partial, reduce
+
 import onnx
 import torch
 
@@ -8,11 +10,19 @@ from porecall_models.networks.causalcall import Block, Causalcall
 from porecall_models.networks.lstm_crf import Lstm, LstmCrf
 
 
-def to_onnx(network: LstmCrf | Causalcall) -> onnx.ModelProto:
-    graph = GraphBuilder()
-    x = _lstm_crf(graph, network) if isinstance(network, LstmCrf) else _causalcall(graph, network)
-    scores = graph.linear(x, *_arrays(*network.scores.weights()))
-    return graph.finish(scores, network.scores.out_features)
+def to_onnx(*networks: LstmCrf | Causalcall) -> onnx.ModelProto:
+    """Of several networks, the graph gives the mean scores."""
+    graph, scores = GraphBuilder(), []
+    for network in networks:
+        x = (
+            _lstm_crf(graph, network)
+            if isinstance(network, LstmCrf)
+            else _causalcall(graph, network)
+        )
+        weight, bias = _arrays(*(part / len(networks) for part in network.scores.weights()))
+        scores.append(graph.linear(x, weight, bias))
+    total = reduce(partial(graph.node, "Add"), scores)
+    return graph.finish(total, networks[0].scores.out_features)
 
 
 def _lstm_crf(graph: GraphBuilder, network: LstmCrf) -> str:

@@ -12,6 +12,7 @@ from porecall_models import simulate
 from porecall_models.extras import needs_train_extra
 
 _SOME_FILES_FAILED = 3
+_REVISERS_ONLY = "calls", "model", "stand_in", "partner", "methylated"
 
 
 def main(argv: Sequence[str]) -> int:
@@ -133,6 +134,9 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--calls", type=Path, metavar="FILE", help="other callers' calls", **several)
     add("--model", help="by name or path; the first is our own (default: bundled)", **several)
     add("--stand-in", metavar="MODEL", help="an early model, to call the training reads for ours")
+    add(
+        "--partner", type=Path, metavar="CHECKPOINT", help="a twin of --init, to average", **several
+    )
     add("--methylated", metavar="SITES", help="dam, dcm, motifs or BED files", **several)
     add("--reference", type=Path, metavar="FASTA", help="the genome that a BED file is of")
 
@@ -157,10 +161,10 @@ def _train(arguments: argparse.Namespace) -> int:
 
         sites = Sites(arguments.methylated, arguments.reference) if arguments.methylated else None
         sources = Sources(arguments.model, arguments.calls, sites, arguments.stand_in)
-        config, course = plan_course(config, dataset, sources, initial)
+        config, course = plan_course(config, dataset, sources, initial, arguments.partner)
         initial = None
-    elif arguments.calls or arguments.model or arguments.stand_in or arguments.methylated:
-        raise UsageError("--calls, --model, --stand-in and --methylated are for a reviser's config")
+    elif given := next((name for name in _REVISERS_ONLY if getattr(arguments, name)), ""):
+        raise UsageError(f"--{given.replace('_', '-')} is for a reviser's config")
     train(config, dataset, arguments.output, device, initial, arguments.stop_at, course)
     return 0
 

@@ -54,6 +54,8 @@ class OnePassConfig(_Table, frozen=True, tag="one_pass", tag_field="kind"):
 
     caller: LstmCrfConfig = LstmCrfConfig()
     judge_width: Width = 64
+    #: Set by --partner: further networks like `caller`, whose scores are averaged with its own.
+    partners: Annotated[int, Meta(ge=0, le=8)] = 0
 
 
 class NanoReviserConfig(_Table, frozen=True, tag="nanoreviser", tag_field="kind"):

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 from msgspec.structs import replace as changed
 
-from porecall.card import ModelCard
+from porecall.card import MergeDecoding, ModelCard
 from porecall.connection import Offer
 from porecall.pipeline import Answers, Work
 from porecall.readers.sequence_files import Entry
@@ -105,7 +105,9 @@ def plan(
             call = _stitched(prepared, stretches, answers)
         except Uncallable as reason:
             return unchanged(str(reason))
-        if opinion:
+        if isinstance(card.decoding, MergeDecoding):  # It never hears our call, and changes little.
+            is_better = False
+        elif opinion:
             is_better = _is_upheld(draft.bases, opinion.bases, call.bases.encode())
         else:
             is_known = card.revising and called.model.name in card.revising.callers

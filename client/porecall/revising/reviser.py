@@ -123,7 +123,7 @@ class Reviser:
                 log.warning("%s calls repeat a read, whose first is used", f"{index.repeats:,}")
             if index.without_qualities:
                 log.warning(
-                    "%s calls have no qualities, so they are taken to be no better than Albacore's",
+                    "%s calls have no qualities, so any better than ours may be made worse",
                     f"{index.without_qualities:,}",
                 )
         return self._index

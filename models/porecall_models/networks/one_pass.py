@@ -1,7 +1,8 @@
-"""The one-pass reviser: a basecalling network, a model of the pore, and a judge of edits."""
+"""The one-pass reviser: basecalling networks, a model of the pore, and a judge of edits."""
 
 import copy
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -13,21 +14,28 @@ from porecall_server.revising.evidence import CALL_RATIO_UNIT, FEATURES, OWN_CAL
 
 
 class OnePass(nn.Module):
-    """The judge is trained last, on what the other two say."""
+    """The judge is trained last, on what the others say."""
 
     def __init__(self, config: OnePassConfig) -> None:
         super().__init__()
         self.caller = LstmCrf(config.caller).requires_grad_(False)
         self.pore = new_pore()
         self.judge = Dense(FEATURES, config.judge_width, 1)
+        self.partners = nn.ModuleList(LstmCrf(config.caller) for _ in range(config.partners))
+        self.partners.requires_grad_(False)
 
-    def start_from(self, basecaller: dict[str, Any], gain: float, offset: float) -> None:
-        """Take a basecaller's weights, which expect signal on the levels' scale · gain + offset."""
-        self.caller.load_state_dict(basecaller)
-        first = self.caller.features
-        assert first.bias is not None
-        first.bias.add_(offset * first.weight.sum((1, 2)))
-        first.weight.mul_(gain)
+    @property
+    def callers(self) -> list[LstmCrf]:
+        return [self.caller, *cast("Iterable[LstmCrf]", self.partners)]
+
+    def start_from(self, basecallers: Sequence[dict[str, Any]], gain: float, offset: float) -> None:
+        """Take basecallers' weights, which expect signal on the levels' scale · gain + offset."""
+        for caller, weights in zip(self.callers, basecallers, strict=True):
+            caller.load_state_dict(weights)
+            first = caller.features
+            assert first.bias is not None
+            first.bias.add_(offset * first.weight.sum((1, 2)))
+            first.weight.mul_(gain)
 
     def cautious_judge(self, caution: float) -> Dense:
         judge = copy.deepcopy(self.judge)
@@ -35,4 +43,4 @@ class OnePass(nn.Module):
         return judge
 
     def forward(self, signal: torch.Tensor) -> torch.Tensor:
-        return self.caller.forward(signal)
+        return torch.stack([caller(signal) for caller in self.callers]).mean(0)

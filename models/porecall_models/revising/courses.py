@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from porecall.errors import UsageError
 from porecall.segments import SegmentCall
 from porecall.wire import Fault
-from porecall_models.checkpoint import read_checkpoint
+from porecall_models.checkpoint import Checkpoint, read_checkpoint
 from porecall_models.config import Config, LstmCrfConfig, OnePassConfig
 from porecall_models.dataset import Dataset
 from porecall_models.networks import Network, build_network
@@ -74,14 +74,18 @@ class ReviserCourse:
 
 
 def plan_course(
-    config: Config, dataset: Dataset, sources: Sources, initial: Path | None
+    config: Config,
+    dataset: Dataset,
+    sources: Sources,
+    initial: Path | None,
+    partners: Sequence[Path],
 ) -> tuple[Config, ReviserCourse]:
     """Also give the config, completed with what the sources and `initial` decide."""
     if isinstance(config.network, OnePassConfig) and sources.sites:
         raise UsageError("only the nanoreviser network takes --methylated")
     chosen = choose_reads(dataset.training, config.pairs)
     torch.manual_seed(config.training.seed)
-    config, network = _starting_network(config, dataset, initial)
+    config, network = _starting_network(config, dataset, initial, partners)
     maker = PairMaker(sources, config, dataset.chemistry)
     training = maker.pairs(chosen, config.pairs.most_bases, to_train=True)
     validation = maker.pairs(dataset.validation, _VALIDATION_BASES, to_train=False)
@@ -109,24 +113,36 @@ def plan_course(
 
 
 def _starting_network(
-    config: Config, dataset: Dataset, initial: Path | None
+    config: Config, dataset: Dataset, initial: Path | None, partners: Sequence[Path]
 ) -> tuple[Config, OnePass | NanoReviser]:
-    start = read_checkpoint(initial) if initial else None
-    if start and start.chemistry != dataset.chemistry:
-        raise UsageError(f"{initial} is for {start.chemistry}, and the dataset {dataset.chemistry}")
-    if start and isinstance(config.network, OnePassConfig):
-        given = start.config.network
-        caller = given.caller if isinstance(given, OnePassConfig) else given
-        if isinstance(caller, LstmCrfConfig):
-            config = replace(config, network=replace(config.network, caller=caller))
+    start = _read_start(initial, dataset) if initial else None
+    given, others = start and start.config.network, [_read_start(one, dataset) for one in partners]
+    if others and not (
+        isinstance(config.network, OnePassConfig) and isinstance(given, LstmCrfConfig)
+    ):
+        raise UsageError("--partner is for a one_pass reviser whose --init is an lstm_crf network")
+    if any(other.config.network != given for other in others):
+        raise UsageError(f"each --partner must be the same network as --init, which is {given}")
+    if isinstance(config.network, OnePassConfig) and isinstance(
+        given, LstmCrfConfig | OnePassConfig
+    ):
+        caller, count = getattr(given, "caller", given), getattr(given, "partners", len(others))
+        config = replace(config, network=replace(config.network, caller=caller, partners=count))
     network = build_network(config.network)
     assert isinstance(network, OnePass | NanoReviser)
-    if start and start.config.network == config.network:
+    if start and given == config.network:
         network.load_state_dict(start.weights)
     elif isinstance(network, OnePass):
-        if not start or not isinstance(start.config.network, LstmCrfConfig):
+        if not start or not isinstance(given, LstmCrfConfig):
             raise UsageError("a one_pass reviser needs --init, with an lstm_crf checkpoint")
-        network.start_from(start.weights, *dataset.usual_scaling())
+        network.start_from([one.weights for one in (start, *others)], *dataset.usual_scaling())
     elif start:
         raise UsageError(f"{initial} is from another network")
     return config, network
+
+
+def _read_start(path: Path, dataset: Dataset) -> Checkpoint:
+    start = read_checkpoint(path)
+    if start.chemistry != dataset.chemistry:
+        raise UsageError(f"{path} is for {start.chemistry}, and the dataset {dataset.chemistry}")
+    return start
