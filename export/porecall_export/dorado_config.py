@@ -28,8 +28,10 @@ _SEGMENT_SAMPLES, _OVERLAP_SAMPLES = 10_000, 500
 #: Over the segments that its config asks for, the state of R9's `fast` model drifts. That costs
 #: it up to two points of identity, and rounding to int8 then costs more.
 _R9_FAST_BATCHING = {"chunksize": 4200, "overlap": 180}
-#: A wider beam gains nothing, and `fast` models do better without one.
-_BEAM_WIDTH = 8
+#: `hac` gains nothing from a wider beam, and `fast` does better without one. `sup` has not been
+#: tried with real weights, so it keeps Dorado's, which costs little beside its network.
+_BEAM_WIDTHS = {"fast": 1, "sup": 32}
+_USUAL_BEAM_WIDTH = 8
 #: The newest models whose definition has been published and checked.
 _NEWEST_KNOWN = 6, 0, 0
 
@@ -98,7 +100,7 @@ def _card(name: str, config: dict[str, Any], stride: int, stay_score: float) -> 
     if tier == "fast" and chemistry.name.startswith("dna_r9"):
         batching = _R9_FAST_BATCHING
     bias, scale = qscore.get("bias", 0.0), qscore.get("scale", 1.0)
-    beam_width = 1 if tier == "fast" else _BEAM_WIDTH
+    beam_width = _BEAM_WIDTHS.get(tier, _USUAL_BEAM_WIDTH)
     card = ModelCard(
         name=name,
         chemistry=chemistry.name,
