@@ -25,6 +25,12 @@ def ints(*values: int) -> NDArray[np.int64]:
     return np.array(values, np.int64)
 
 
+def onnx_gates(*directions: Weights) -> Weights:
+    """Stack an LSTM's weights for each direction, with PyTorch's gates put in ONNX's order."""
+    admit, keep, cell, show = np.split(np.stack(directions), 4, axis=1)
+    return np.concatenate([admit, show, keep, cell], axis=1)
+
+
 class GraphBuilder:
     """Each method adds a layer on the named tensor, and returns the name of its output."""
 
@@ -98,17 +104,12 @@ class GraphBuilder:
         self, x: str, input_weight: Weights, hidden_weight: Weights, bias: Weights, reverse: bool
     ) -> str:
         """Weights are as in PyTorch, and `bias` is the sum of its two."""
-
-        def onnx_order(rows: Weights) -> Weights:
-            admit, keep, cell, show = np.split(rows, 4)
-            return np.concatenate([admit, show, keep, cell])[None]
-
         hidden = self.node(
             "LSTM",
             x,
-            onnx_order(input_weight),
-            onnx_order(hidden_weight),
-            np.concatenate([onnx_order(bias), np.zeros_like(bias)[None]], axis=1),
+            onnx_gates(input_weight),
+            onnx_gates(hidden_weight),
+            np.concatenate([onnx_gates(bias), np.zeros_like(bias)[None]], axis=1),
             hidden_size=hidden_weight.shape[1],
             direction="reverse" if reverse else "forward",
         )

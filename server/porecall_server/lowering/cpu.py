@@ -121,7 +121,7 @@ class CpuNetwork:
         widths = [node.layer.units for node in live if isinstance(node, LstmNode)]
         #: What a batch holds at once: the first LSTM's input, and the input and output of another.
         self.bytes_per_step = 3 * max(widths, default=1)
-        #: Where each segment is slow and runs alone, a batch would only keep its answers waiting.
+        #: In fp32 and in a transformer, each segment is slow and runs alone.
         self.gains_from_batches = precision == "int8" and not any(
             node.op_type == TRANSFORMER_LAYER for node in network.graph.node
         )

@@ -195,14 +195,7 @@ class Int8Graph:
         return True
 
     def _lstm(self, node: onnx.NodeProto, output: str) -> None:
-        options = _attributes(node)
-        direction = options.pop("direction", b"forward")
-        if len(node.input) != 4 or set(options) - {"hidden_size"}:
-            raise ModelError("only plain LSTM layers with a bias are supported")
-        input_weights, hidden_weights, biases = (self._array(name)[0] for name in node.input[1:])
-        bias = biases.reshape(2, -1).sum(axis=0)
-        grid, reverse = self._input_grid(node), direction == b"reverse"
-        layer = LstmLayer.pack(input_weights, hidden_weights, bias, grid, reverse)
+        layer = pack_lstm(node, self._array, self._input_grid(node))
         self._recurrent(node.input[0], output, layer)
 
     def _factorised_lstm(self, node: onnx.NodeProto) -> bool:
@@ -225,6 +218,17 @@ class Int8Graph:
         self._quantised.add(output)
         grid = HIDDEN_GRID.step[0], self._zero(output)
         self._add("DequantizeLinear", output + BYTES_SUFFIX, *grid, output=output)
+
+
+def pack_lstm(node: onnx.NodeProto, array: Callable[[str], Floats], grid: Grid) -> LstmLayer:
+    """`array` gives a constant by its name, and `grid` is that of the layer's input."""
+    options = _attributes(node)
+    reverse = options.pop("direction", b"forward") == b"reverse"
+    if len(node.input) != 4 or set(options) - {"hidden_size"}:
+        raise ModelError("only plain LSTM layers with a bias are supported")
+    input_weights, hidden_weights, biases = (array(name)[0] for name in node.input[1:])
+    bias = biases.reshape(2, -1).sum(axis=0)
+    return LstmLayer.pack(input_weights, hidden_weights, bias, grid, reverse)
 
 
 def _attributes(node: onnx.NodeProto) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from porecall.card import ModelCard
 from porecall.errors import ModelError
 from porecall.modifications.sites import Places
-from porecall_server.kernels.lstm import LstmLayer
 from porecall_server.lowering.cpu import Tensors
+from porecall_server.lowering.int8 import pack_lstm
 from porecall_server.modifications.convolution import Convolution, ConvolutionLayer
 from porecall_server.quantise import HIDDEN_GRID, Grid
 
@@ -27,7 +27,6 @@ class Int8SiteNetwork:
     """Convolutions of the signal and of the k-mers, one of both, two LSTMs and a linear layer.
 
     The graph must list them in that order, with a Cast before the k-mers' and a Concat after.
-    Thread-safe.
     """
 
     #: It runs excerpt by excerpt, as each has rows enough of its own.
@@ -66,8 +65,8 @@ class Int8SiteNetwork:
         self._values = _HIDDEN_VALUES / (1 + np.exp(-_HIDDEN_VALUES)) if swish else _HIDDEN_VALUES
         between = _SWISH_GRID if swish else HIDDEN_GRID
         self._activated = np.rint(self._values / between.step + between.zero_point).astype(np.uint8)
-        self._forward = _lstm(forward, constants, grid(forward), reverse=False)
-        self._backward = _lstm(backward, constants, between, reverse=True)
+        self._forward = pack_lstm(forward, constants.__getitem__, grid(forward))
+        self._backward = pack_lstm(backward, constants.__getitem__, between)
         self._weight, self._bias = (constants[graph.node[product + at].input[1]] for at in (0, 1))
 
     def __call__(self, batch: Iterable[Tensors]) -> Iterator[Tensors]:
@@ -147,9 +146,3 @@ def _branch(
         Convolution(layer, grids[at], grids[at + 1], one_hot and at == 0)
         for at, (layer, _) in enumerate(layers)
     ]
-
-
-def _lstm(node: onnx.NodeProto, constants: Tensors, grid: Grid, reverse: bool) -> LstmLayer:
-    input_weights, hidden_weights, biases = (constants[name][0] for name in node.input[1:])
-    bias = biases.reshape(2, -1).sum(axis=0)
-    return LstmLayer.pack(input_weights, hidden_weights, bias, grid, reverse)
