@@ -20,6 +20,7 @@ from porecall.card import (
 )
 from porecall.chemistry import CHEMISTRIES, Chemistry
 from porecall.errors import ModelError
+from porecall.shorthand import parse_version
 from porecall_export.dorado_layers import Convolution, CrfEncoder, Layers, Upsample, read_layers
 
 LICENCE = "Oxford Nanopore Technologies Public License 1.0: research use only"
@@ -83,9 +84,20 @@ def read_config(folder: Path) -> DoradoConfig:
 
 
 def _tier_and_version(name: str) -> tuple[str, Version]:
-    named = re.search(r"_(fast|hac|sup)@v(\d+)(?:\.(\d+))?(?:\.(\d+))?", name)
-    tier, major, minor, patch = named.groups("0") if named else ("", "0", "0", "0")
-    return tier, (int(major), int(minor), int(patch))
+    named = re.search(r"_(fast|hac|sup)@v(\d+(?:\.\d+)*)", name)
+    return (named[1], parse_version(named[2])) if named else ("", (0, 0, 0))
+
+
+def vendor_card(chemistry: Chemistry, **fields: Any) -> ModelCard:
+    """Raises ModelError for values that no card may have."""
+    card = ModelCard(
+        chemistry=chemistry.name,
+        sample_rate_hz=chemistry.sample_rate_hz,
+        licence=LICENCE,
+        origin="Imported from a Dorado model by Oxford Nanopore Technologies",
+        **fields,
+    )
+    return ModelCard.from_json(card.to_json())
 
 
 def _card(name: str, config: dict[str, Any], stride: int, stay_score: float) -> ModelCard:
@@ -101,10 +113,9 @@ def _card(name: str, config: dict[str, Any], stride: int, stay_score: float) -> 
         batching = _R9_FAST_BATCHING
     bias, scale = qscore.get("bias", 0.0), qscore.get("scale", 1.0)
     beam_width = _BEAM_WIDTHS.get(tier, _USUAL_BEAM_WIDTH)
-    card = ModelCard(
+    return vendor_card(
+        chemistry,
         name=name,
-        chemistry=chemistry.name,
-        sample_rate_hz=chemistry.sample_rate_hz,
         tier=tier,
         version=version,
         scaling=_scaling(name, config),
@@ -115,10 +126,7 @@ def _card(name: str, config: dict[str, Any], stride: int, stay_score: float) -> 
         quality=Quality(
             (0.0, 60.0), (bias, bias + 60 * scale), qscore.get("mean_qscore_start_pos", 60)
         ),
-        licence=LICENCE,
-        origin="Imported from a Dorado model by Oxford Nanopore Technologies",
     )
-    return ModelCard.from_json(card.to_json())
 
 
 def chemistry_of_name(name: str, rate_hz: int | None = None) -> Chemistry:

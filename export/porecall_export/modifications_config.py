@@ -13,10 +13,11 @@ import msgspec
 
 from porecall.card import ModelCard, Modifying, PicoampScaling, SiteDecoding
 from porecall.errors import ModelError
-from porecall_export.dorado_config import LICENCE, chemistry_of_name, open_config
+from porecall.shorthand import parse_version
+from porecall_export.dorado_config import chemistry_of_name, open_config, vendor_card
 from porecall_export.dorado_layers import Convolution
 
-_NAME = re.compile(r"(.+?@v[\d.]+)_(.+)@v(\d+)(?:\.(\d+))?(?:\.(\d+))?")
+_NAME = re.compile(r"(.+?@v[\d.]+)_(.+)@v(\d+(?:\.\d+){0,2})")
 #: An excerpt this long fills the kernels' rows, and its tensors stay small.
 _EXCERPT_SAMPLES = 48_000
 _CHUNKED = "conv_lstm_v2", "conv_lstm_v3"
@@ -104,7 +105,7 @@ def _card(name: str, config: dict[str, Any], layers: Layers, chunked: bool) -> M
             "its folder's name does not tell the basecalling model; give the folder the model's "
             "published name, such as dna_r10.4.1_e8.2_400bps_hac@v5.0.0_5mCG_5hmCG@v3"
         )
-    caller, short_name, major, minor, patch = named.groups("0")
+    caller, short_name, version = named.groups()
     chemistry, stated = chemistry_of_name(caller), config["modbases"]
     if stated.get("reverse_signal", False) != name.startswith("rna"):
         raise ModelError("`reverse_signal` must be set for an RNA model, and for no other")
@@ -139,12 +140,11 @@ def _card(name: str, config: dict[str, Any], layers: Layers, chunked: bool) -> M
     )
     if layers.kmers[0].insize != 4 * modifying.kmer_bases:
         raise ModelError("its network takes k-mers of another length than [modbases] gives")
-    card = ModelCard(
+    return vendor_card(
+        chemistry,
         name=name,
         task="modifications",
-        chemistry=chemistry.name,
-        sample_rate_hz=chemistry.sample_rate_hz,
-        version=(int(major), int(minor), int(patch)),
+        version=parse_version(version),
         scaling=PicoampScaling(),
         stride=stride,
         segment_samples=max(_EXCERPT_SAMPLES // stride * stride, chunk),
@@ -152,7 +152,4 @@ def _card(name: str, config: dict[str, Any], layers: Layers, chunked: bool) -> M
         decoding=SiteDecoding(config["model_params"]["num_out"]),
         precision="fp32",
         modifying=modifying,
-        licence=LICENCE,
-        origin="Imported from a Dorado model by Oxford Nanopore Technologies",
     )
-    return ModelCard.from_json(card.to_json())
