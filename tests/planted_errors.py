@@ -1,7 +1,5 @@
 """Calls with known errors, far enough apart that an aligner finds exactly those."""
 
-import numpy as np
-
 from porecall.readers.sequence_files import reverse_complement
 
 SPACING = 80
@@ -33,15 +31,6 @@ def plant(bases, rng, *, mismatches=0, insertions=0, deletions=0):
     for _ in range(deletions):
         edits[next(chosen)] = ""
     return edits
-
-
-def noisy(bases, rng, rate):
-    """Mismatches, insertions and deletions at random, in equal shares."""
-    edits = {}
-    for at in np.flatnonzero(rng.random(len(bases)) < rate).tolist():
-        base = str(rng.choice([one for one in "ACGT" if one != bases[at]]))
-        edits[at] = (base, base + bases[at], "")[rng.integers(3)]
-    return edited(bases, edits)
 
 
 def on_either_strand(reads):

@@ -6,14 +6,17 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from browser import inspect
-from planted_errors import edited, noisy, on_either_strand, plant, write_fasta, write_fastq
+from libraries import miscall
+from planted_errors import edited, on_either_strand, plant, write_fasta, write_fastq
 from porecall.errors import PorecallError, UsageError
 from porecall_models.evaluation.cli import main
+from porecall_models.evaluation.evaluate import evaluate
 from porecall_models.simulate.reads import random_genome
 from tools import tool
 
@@ -102,6 +105,15 @@ def test_a_mistake_is_named_and_leaves_every_file_as_it_was(arguments, cause):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+def test_threads_keep_within_a_containers_quota(tmp_path, monkeypatch):
+    (tmp_path / "cpu.max").write_text("100000 100000")
+    monkeypatch.setattr("porecall_server.resources._CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    with mock.patch("porecall_models.evaluation.evaluate.evaluate", wraps=evaluate) as spy:
+        basecall_eval("calls.fq")
+    assert spy.call_args.kwargs["threads"] == 1
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mappy", None)
     with pytest.raises(UsageError, match=r"porecall\[align\]"):
@@ -122,7 +134,7 @@ def test_a_missing_or_failing_racon_is_named(tmp_path, monkeypatch):
 def test_a_browser_shows_the_figures_and_plots_and_names_stay_text(tmp_path, width):
     name = '<img src=x> "$sections" &amp; ü.fq'
     rng = np.random.default_rng(1)
-    write_fastq(Path(name), on_either_strand([noisy(GENOME, rng, 0.1) for _ in range(12)]))
+    write_fastq(Path(name), on_either_strand([miscall(rng, GENOME, 0.1) for _ in range(12)]))
     basecall_eval("calls.fq", name, "--rounds", "1", "--html", "page.html")
     seen = inspect(
         tmp_path / "page.html",

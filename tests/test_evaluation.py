@@ -8,15 +8,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from planted_errors import (
-    edited,
-    noisy,
-    on_either_strand,
-    other_base,
-    plant,
-    write_fasta,
-    write_fastq,
-)
+from libraries import miscall
+from planted_errors import edited, on_either_strand, other_base, plant, write_fasta, write_fastq
 from porecall_models.evaluation import pileup
 from porecall_models.evaluation.consensus import ConsensusOptions
 from porecall_models.evaluation.evaluate import evaluate, evaluate_calls
@@ -79,7 +72,7 @@ def test_unknown_reference_bases_are_nobodys_errors(tmp_path):
 
 
 def test_identity_agrees_with_the_minimap2_program_at_any_thread_count(tmp_path, reference, rng):
-    reads = [noisy(GENOME[at : at + 4000], rng, 0.1) for at in range(0, 20_000, 150)]
+    reads = [miscall(rng, GENOME[at : at + 4000], 0.1) for at in range(0, 20_000, 150)]
     calls = write_fastq(tmp_path / "calls.fq", on_either_strand(reads))
     paf = run_tool("minimap2", "-cx", "map-ont", "--secondary=no", reference, calls).stdout
     counts = [tuple(map(int, line.split("\t")[9:11])) for line in paf.splitlines()]
@@ -112,9 +105,9 @@ def test_shared_errors_are_those_at_one_site_of_one_read_in_every_set(tmp_path, 
         for reads, own in zip(sets, chosen, strict=True):
             bases = edited(truth, dict(own))
             reads[f"read{number}"] = on_either_strand([bases, bases])[number % 2]
-    sets[0]["only here"] = noisy(GENOME[:3000], rng, 0.1)
+    sets[0]["only here"] = miscall(rng, GENOME[:3000], 0.1)
     for at, reads in enumerate(sets):
-        reads["elsewhere"] = noisy(GENOME[4000 * at :][:3000], rng, 0.1)
+        reads["elsewhere"] = miscall(rng, GENOME[4000 * at :][:3000], 0.1)
     sets[1] = dict(reversed(sets[1].items()))
     paths = [write_fasta(tmp_path / f"{at}.fa", reads) for at, reads in enumerate(sets)]
     found = [one.shared_errors for one in evaluate(paths, reference).call_sets]
@@ -199,7 +192,7 @@ def test_polishing_removes_chance_errors_and_leaves_systematic_ones(consensus_of
         spacer = GENOME[9000 + 100 * at :][:100]
         truth, called = truth + true + spacer, called + wrong + spacer
     truth, called = truth + GENOME[-300:], called + GENOME[-300:]
-    reads = [noisy(called[8500:], rng, 0.04) for _ in range(30)]
+    reads = [miscall(rng, called[8500:], 0.04) for _ in range(30)]
     consensus = consensus_of(reads, truth, min_depth=25)
     errors = msgspec.structs.asdict(consensus.errors)
     assert errors == {name: [case[0] for case in cases].count(name) for name in errors}

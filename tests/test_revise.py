@@ -15,6 +15,7 @@ import pysam
 import pytest
 
 import porecall
+from planted_errors import write_fasta
 from porecall import Revise, Steps
 from porecall.readers import read_calls
 from porecall.readers.sequence_files import read_entries, reverse_complement
@@ -54,11 +55,6 @@ def spoil(bases, rate=0.15, seed=0):
     return "".join(draw.choice(changes)(b) if draw.random() < rate else b for b in bases)
 
 
-def write_fasta(path, calls):
-    path.write_text("".join(f">{name}\n{bases}\n" for name, bases in calls))
-    return path
-
-
 def old_calls(sims):
     return [(one.read.read_id, spoil(one.bases)) for one in sims]
 
@@ -85,7 +81,7 @@ def test_our_own_calls_lose_errors(caller, sims):
 
 def test_another_callers_calls_end_better_than_either_call(caller, sims, tmp_path):
     old = old_calls(sims)
-    revised = called(caller, sims, Revise([write_fasta(tmp_path / "old.fa", old[::-1])]))
+    revised = called(caller, sims, Revise([write_fasta(tmp_path / "old.fa", dict(old[::-1]))]))
     left = errors(sims, [call.bases for call in revised])
     assert left < 0.8 * errors(sims, [bases for _, bases in old])
     assert left < 0.9 * errors(sims, [call.bases for call in called(caller, sims)])
@@ -97,7 +93,7 @@ def test_a_long_read_is_revised_to_its_ends_and_a_trimmed_call_stays_trimmed(cal
     )
     assert len(one.read.signal) > 150_000
     kept = one.bases[700:-900]
-    calls = write_fasta(tmp_path / "old.fa", [(one.read.read_id, spoil(kept))])
+    calls = write_fasta(tmp_path / "old.fa", {one.read.read_id: spoil(kept)})
     (call,) = called(caller, [one], Revise([calls]))
     assert edlib.align(call.bases, kept)["editDistance"] < 0.1 * len(kept)
     assert abs(call.first_sample - one.starts[700]) < 100
@@ -164,7 +160,7 @@ def test_reads_and_calls_that_do_not_pair_are_counted_and_no_call_is_lost(server
     ids = [one.read.read_id for one in sims]
     calls = {ids[0]: spoil(sims[0].bases), ids[1]: sims[5].bases, ids[3]: "ACGTN", "lone": "GGCA"}
     command = "--server", server.address, reads, "--revise", "-o", tmp_path / "out.fastq"
-    old = write_fasta(tmp_path / "old.fa", calls.items())
+    old = write_fasta(tmp_path / "old.fa", calls)
     report = client(*command, "--calls", old).stderr
     assert "4 reads: 4 written" in report
     for line in f"unchanged: {MISFIT}", f"unchanged: {NO_READ}", f"filtered: {NO_CALL}":
@@ -207,7 +203,7 @@ def test_most_better_calls_that_claim_only_a_little_more_than_ours_are_left_alon
 
 def test_our_own_earlier_calls_are_revised_as_fresh_ones_are(caller, sims, tmp_path):
     own = zip(sims[:3], called(caller, sims[:3]), strict=True)
-    old = write_fasta(tmp_path / "own.fa", [(one.read.read_id, call.bases) for one, call in own])
+    old = write_fasta(tmp_path / "own.fa", {one.read.read_id: call.bases for one, call in own})
     assert spelled(called(caller, sims[:3], Revise([old]))) == spelled(
         called(caller, sims[:3], Revise())
     )
@@ -216,7 +212,7 @@ def test_our_own_earlier_calls_are_revised_as_fresh_ones_are(caller, sims, tmp_p
 def test_a_stopped_job_resumes_to_the_same_output(caller, sims, tmp_path, monkeypatch):
     monkeypatch.setattr("porecall.job._COMMIT_S", 0)
     reads = write_pod5(tmp_path / "reads.pod5", [one.read for one in sims[:4]])
-    revise = Revise([write_fasta(tmp_path / "old.fa", old_calls(sims[:7]))])
+    revise = Revise([write_fasta(tmp_path / "old.fa", dict(old_calls(sims[:7])))])
     caller.call_files(reads, tmp_path / "whole.fastq", revise=revise)
 
     def stop(totals, _):
@@ -232,11 +228,10 @@ def test_a_stopped_job_resumes_to_the_same_output(caller, sims, tmp_path, monkey
 
 
 def test_calls_are_revised_alike_however_they_were_saved(caller, sims, tmp_path):
-    sims, old = (
-        sims[:3],
-        [(name, bases[:99] + "NN" + bases[99:]) for name, bases in old_calls(sims)],
-    )
-    expected = spelled(called(caller, sims, Revise([write_fasta(tmp_path / "plain.fa", old)])))
+    old = [(name, bases[:99] + "NN" + bases[99:]) for name, bases in old_calls(sims)]
+    sims = sims[:3]
+    plain = write_fasta(tmp_path / "plain.fa", dict(old))
+    expected = spelled(called(caller, sims, Revise([plain])))
     assert len(expected) == 3
     assert not any("N" in bases for bases, _, _ in expected)
     (tmp_path / "folder").mkdir()

@@ -12,15 +12,14 @@ from porecall.readers.sequence_files import reverse_complement
 from porecall.revising.anchors import place_call
 from porecall.revising.sites import Sites
 from porecall.revising.stretches import moves_near
-from porecall_models.dataset import LETTERS
 from porecall_models.revising.window_lessons import labels_of
-from porecall_server.base_codes import encode
+from porecall_server.base_codes import encode, spell
 from porecall_server.decoders.crf import posterior_path, weigh_paths
 from porecall_server.revising import evidence, lattice, windows, witness
 
 
 def text(codes):
-    return LETTERS[codes].tobytes().decode()
+    return spell(codes).decode()
 
 
 def random_bases(count, seed=0):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from planted_errors import write_fasta
 from porecall import Basecaller, Revise
 from porecall.errors import UsageError
 from porecall.readers.sequence_files import read_entries, reverse_complement
@@ -23,7 +24,7 @@ from porecall_models.simulate.files import write_genome, write_reads
 from porecall_models.simulate.reads import random_genome, simulate_reads
 from porecall_server.model_file import read_model
 from real_data import ROOT
-from test_revise import spoil, write_fasta
+from test_revise import spoil
 
 BRIEF = "pairs.most_bases=30000", "pairs.pore_steps=200", "pairs.reads=all"
 
@@ -40,9 +41,9 @@ def data(tmp_path_factory):
         reads = list(simulate_reads(genome, count, mean_bases=2000, seed=count))
         write_reads(folder / f"{name}.pod5", reads, folder / f"{name}.fa")
         spoilt = [(one.read.read_id, spoil(one.bases, 0.2, len(one.bases))) for one in reads]
-        write_fasta(folder / f"old_{name}.fa", spoilt)
+        write_fasta(folder / f"old_{name}.fa", dict(spoilt))
         biased = [(one.read.read_id, one.bases.replace("CA", "CGA")) for one in reads]
-        write_fasta(folder / f"biased_{name}.fa", biased)
+        write_fasta(folder / f"biased_{name}.fa", dict(biased))
     labels = "--reference", folder / "genome.fa", "--calls", folder / "reads.fa"
     train("prepare", folder / "reads.pod5", *labels, "--split", "read", "-o", folder / "dataset")
     return folder
@@ -131,8 +132,8 @@ def test_evaluation_counts_errors_mended_and_made_and_those_on_methylated_sites(
         bases[list(places)] = [reverse_complement(truth[at]) for at in places]
         return "".join(bases)
 
-    before = [("a", wrong(on_site, *plain[:3])), ("b", reverse_complement(truth)), ("c", truth)]
-    after = [("b", reverse_complement(wrong(plain[5]))), ("a", wrong(*plain[2:4]))]
+    before = {"a": wrong(on_site, *plain[:3]), "b": reverse_complement(truth), "c": truth}
+    after = {"b": reverse_complement(wrong(plain[5])), "a": wrong(*plain[2:4])}
     files = write_fasta(tmp_path / "before.fa", before), write_fasta(tmp_path / "after.fa", after)
     outputs = "--json", tmp_path / "e.json", "--html", tmp_path / "e.html"
     command = *files, "--reference", data / "genome.fa", *outputs, "--methylated", "dam"

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from porecall_models.kmers import LevelTable, encode
+from porecall_models.kmers import LevelTable
 from porecall_models.simulate.pore import bundled_pore
 from porecall_models.simulate.reads import random_genome, simulate_reads
+from porecall_server.base_codes import encode
 from porecall_server.signal_align import align_signal
 
 TABLE = LevelTable.standardised(bundled_pore().tables[0])

@@ -15,10 +15,10 @@ from porecall.errors import UsageError
 from porecall.readers.sequence_files import read_entries, reverse_complement
 from porecall_models.dataset import Dataset, Source, Stretch, write_dataset
 from porecall_models.evaluation.evaluate import evaluate_calls
-from porecall_models.kmers import encode, kmer_codes
 from porecall_models.simulate import add_command
 from porecall_models.simulate.pore import BUNDLED_PORE, bundled_pore, load_pore
 from porecall_models.simulate.reads import random_genome, simulate_reads
+from porecall_server.base_codes import encode, kmer_codes
 
 GENOME = random_genome(50_000)
 

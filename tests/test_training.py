@@ -20,7 +20,7 @@ from porecall_models.batches import MARGIN_BASES, Batches
 from porecall_models.checkpoint import read_checkpoint
 from porecall_models.cli import main
 from porecall_models.config import Augmentation, read_config
-from porecall_models.dataset import LETTERS, Dataset, read_dataset, write_dataset
+from porecall_models.dataset import Dataset, read_dataset, write_dataset
 from porecall_models.evaluation.evaluate import evaluate_calls
 from porecall_models.kmers import LevelTable
 from porecall_models.quality_curve import fit_quality_curve
@@ -28,6 +28,7 @@ from porecall_models.simulate.files import write_genome, write_reads
 from porecall_models.simulate.pore import bundled_pore
 from porecall_models.simulate.reads import random_genome, simulate_reads
 from porecall_models.train import train as train_network
+from porecall_server.base_codes import spell
 from porecall_server.model_file import read_model
 from porecall_server.runtime import open_session
 from real_data import ROOT
@@ -190,7 +191,7 @@ def test_augmented_chunks_are_new_sequence_that_still_fits_its_signal(data):
             batch.signal, batch.bases, batch.positions, strict=True
         ):
             assert np.corrcoef(signal, table.levels_of(bases)[positions])[0, 1] > 0.9
-            new += LETTERS[bases[MARGIN_BASES : positions[-1]]].tobytes().decode() not in known
+            new += spell(bases[MARGIN_BASES : positions[-1]]).decode() not in known
         assert least_new <= new <= most_new
 
 

@@ -16,7 +16,7 @@ from porecall.errors import ModelError, UsageError
 from porecall.reads import Read
 from porecall.segments import Segment, Uncallable, prepare
 from porecall_server.agreement import synthetic_reads
-from porecall_server.kernels.vector import Floats
+from porecall_server.arrays import Floats
 from porecall_server.lowering.cpu import CpuNetwork, Tensors
 from porecall_server.lowering.int8 import tensors_to_calibrate
 from porecall_server.tasks.basecall import BasecallTask

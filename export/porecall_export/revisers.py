@@ -14,19 +14,15 @@ from onnx import TensorProto, compose, helper
 from torch import nn
 
 from porecall.card import MergeDecoding, ModelCard
-from porecall.errors import ModelError
 from porecall.reads import Read
 from porecall_export.calibrate import calibrate
-from porecall_export.graph import GraphBuilder, Weights
-from porecall_export.torch_graph import to_onnx
+from porecall_export.graph import GraphBuilder, Weights, onnx_gates
+from porecall_export.torch_graph import require_alike, to_onnx
 from porecall_models.networks.dense import Dense
 from porecall_models.networks.nanoreviser import BiLstm, Labeller, NanoReviser, Residual
 from porecall_models.networks.one_pass import OnePass
 from porecall_server.revising.windows import EVENT_SAMPLES, READ_FEATURES
 from porecall_server.runtime import open_session
-
-#: Of the outputs' own deviation.
-_MOST_FLOAT_ERROR = 1e-3
 
 
 def export_reviser(
@@ -51,9 +47,7 @@ def export_reviser(
 def _checked(model: onnx.ModelProto, network: nn.Module, shape: tuple[int, ...]) -> onnx.ModelProto:
     sample = np.random.default_rng(0).standard_normal(shape, np.float32)
     (found,) = open_session(model).run(None, {model.graph.input[0].name: sample})
-    error = float(np.std(found - _array(network(torch.from_numpy(sample)))) / np.std(found))
-    if not error < _MOST_FLOAT_ERROR:
-        raise ModelError(f"the exported graph's outputs differ from PyTorch's, by {error:.2%}")
+    require_alike(found, _array(network(torch.from_numpy(sample))))
     return model
 
 
@@ -116,12 +110,8 @@ def _labeller(graph: GraphBuilder, network: Labeller, window: int) -> str:
 
 def _bilstm(graph: GraphBuilder, x: str, layer: BiLstm) -> str:
     def both(name: str) -> Weights:
-        """Both directions' gates, in ONNX's order."""
-        rows = np.stack(
-            [_array(getattr(layer.lstm, f"{name}_l0{end}")) for end in ("", "_reverse")]
-        )
-        admit, keep, cell, show = np.split(rows, 4, axis=1)
-        return np.concatenate([admit, show, keep, cell], axis=1)
+        tensors = (getattr(layer.lstm, f"{name}_l0{end}") for end in ("", "_reverse"))
+        return onnx_gates(*map(_array, tensors))
 
     bias = np.concatenate([both("bias_ih"), both("bias_hh")], axis=1)
     options: dict[str, Any] = {"hidden_size": layer.lstm.hidden_size, "direction": "bidirectional"}

@@ -1,13 +1,18 @@
-"""Writes a trained PyTorch network as an ONNX graph."""
+"""Writes a trained PyTorch network as an ONNX graph, and compares the two."""
 
 from functools import partial, reduce
 
+import numpy as np
 import onnx
 import torch
 
+from porecall.errors import ModelError
 from porecall_export.graph import GraphBuilder, Weights
 from porecall_models.networks.causalcall import Block, Causalcall
 from porecall_models.networks.lstm_crf import Lstm, LstmCrf
+
+#: Of the outputs' own deviation. Rounding alone gives a hundredth of this.
+_MOST_FLOAT_ERROR = 1e-3
 
 
 def to_onnx(*networks: LstmCrf | Causalcall) -> onnx.ModelProto:
@@ -23,6 +28,12 @@ def to_onnx(*networks: LstmCrf | Causalcall) -> onnx.ModelProto:
         scores.append(graph.linear(x, weight, bias))
     total = reduce(partial(graph.node, "Add"), scores)
     return graph.finish(total, networks[0].scores.out_features)
+
+
+def require_alike(exported: Weights, in_torch: Weights) -> None:
+    error = float(np.std(exported - in_torch) / np.std(exported))
+    if not error < _MOST_FLOAT_ERROR:
+        raise ModelError(f"the exported graph's outputs differ from PyTorch's, by {error:.2%}")
 
 
 def _lstm_crf(graph: GraphBuilder, network: LstmCrf) -> str:

@@ -12,12 +12,12 @@ import onnx
 from numpy.typing import NDArray
 
 from porecall.card import CtcDecoding, ModelCard, Quality
-from porecall.errors import ModelError, UsageError
+from porecall.errors import UsageError
 from porecall.reads import Read, Run
 from porecall.segments import prepare
 from porecall_export.calibrate import calibrate
 from porecall_export.revisers import export_reviser
-from porecall_export.torch_graph import to_onnx
+from porecall_export.torch_graph import require_alike, to_onnx
 from porecall_models.calling import Runner, torch_runner
 from porecall_models.checkpoint import read_checkpoint
 from porecall_models.config import with_settings
@@ -35,8 +35,6 @@ from porecall_server.tasks.basecall import BasecallTask
 log = logging.getLogger(__name__)
 
 _CHECKED_SAMPLES = 3_000_000
-#: Of the scores' own deviation. Rounding alone gives a hundredth of this.
-_MOST_FLOAT_ERROR = 1e-3
 _MOST_IDENTITY_LOST = 0.005
 _PROBED_PIECES = 12
 #: Times the mean harm of a layer.
@@ -91,9 +89,7 @@ def _check_against_torch(graph: onnx.ModelProto, card: ModelCard, in_torch: Runn
     for read in islice(synthetic_reads(card.sample_rate_hz), 2):
         inputs = task.inputs(prepare(read, card).segments()[0])
         (expected,), (scores,) = in_torch([inputs]), session.run(None, inputs)
-        error = float(np.std(scores - expected["scores"]) / np.std(scores))
-        if not error < _MOST_FLOAT_ERROR:
-            raise ModelError(f"the exported graph's scores differ from PyTorch's, by {error:.2%}")
+        require_alike(scores, expected["scores"])
 
 
 def _calibrate_on(

@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 from porecall.errors import UsageError
 from porecall_models.config import Config
 from porecall_models.dataset import Stretch
-from porecall_models.kmers import kmer_codes
+from porecall_server.arrays import Floats, Ints
+from porecall_server.base_codes import kmer_codes
 from porecall_server.kernels.vector import kernel
-
-Floats = NDArray[np.float32]
-Ints = NDArray[np.int64]
 
 #: A chunk's label runs on this many bases beyond each end of its signal.
 MARGIN_BASES = 24

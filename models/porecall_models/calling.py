@@ -9,7 +9,6 @@ import torch
 from porecall.card import ModelCard
 from porecall.reads import Call, Read, Run
 from porecall.segments import PreparedRead, Segment, SegmentCall, Uncallable, cut, stitch
-from porecall_models.dataset import Stretch
 from porecall_models.networks import Network
 from porecall_server.lowering.cpu import Tensors
 from porecall_server.tasks.basecall import BasecallTask
@@ -49,11 +48,6 @@ def call_read(run: Runner, prepared: PreparedRead) -> Call | None:
         return stitch(prepared, call_segments(run, prepared.card, prepared.segments()))
     except Uncallable:
         return None
-
-
-def as_read(stretch: Stretch, card: ModelCard) -> PreparedRead:
-    """A stretch, with the scaling of the whole read that it came from."""
-    return as_prepared(Segment(stretch.signal, stretch.source.shift, stretch.source.scale), card)
 
 
 def as_prepared(whole: Segment, card: ModelCard) -> PreparedRead:

@@ -1,7 +1,6 @@
 """Saves and loads checkpoints. Loading accepts tensors and plain values only, and runs no code."""
 
 import io
-import os
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ import torch
 
 from porecall.card import ModelCard, Quality
 from porecall.errors import ModelError, UsageError
+from porecall.whole_files import write_whole
 from porecall_models.config import Config
 from porecall_models.networks import Network, build_network
 
@@ -53,7 +53,6 @@ class Checkpoint:
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    """The file is on disk, whole, before it replaces the old one."""
     content = vars(checkpoint) | {
         "config": msgspec.to_builtins(checkpoint.config),
         "quality": msgspec.to_builtins(checkpoint.quality),
@@ -61,12 +60,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     }
     buffer = io.BytesIO()
     torch.save({"format_version": FORMAT_VERSION, **content}, buffer)
-    unfinished = path.with_name(f"{path.name}.partial")
-    with unfinished.open("wb") as file:
-        file.write(buffer.getbuffer())
-        file.flush()
-        os.fsync(file.fileno())
-    unfinished.replace(path)
+    write_whole(path, buffer.getbuffer())
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

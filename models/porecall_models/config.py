@@ -168,20 +168,23 @@ class Config(_Table, frozen=True):
         msgspec.json.decode(self.card("unknown", 1).to_json(), type=ModelCard)
 
     @property
+    def _caller(self) -> NetworkConfig:
+        """The network that the signal goes through."""
+        return self.network.caller if isinstance(self.network, OnePassConfig) else self.network
+
+    @property
     def stride(self) -> int:
-        network = getattr(self.network, "caller", self.network)
-        return network.stride if isinstance(network, LstmCrfConfig) else 1
+        return self._caller.stride if isinstance(self._caller, LstmCrfConfig) else 1
 
     def card(self, chemistry: str, sample_rate_hz: int) -> ModelCard:
         """The model's card, without its calibrations."""
         fields = msgspec.structs.asdict(self.model)
         del fields["caution"]
-        beam_width, network = fields.pop("beam_width"), self.network
+        beam_width, network = fields.pop("beam_width"), self._caller
         stay_score = STAY_SCORE + fields.pop("stay_bonus")
-        if isinstance(network, ReviserConfig):
+        if isinstance(self.network, ReviserConfig):
             revising = Revising(self.pairs.callers, self.pairs.takes_sites)
             fields |= {"task": "revise", "revising": revising}
-        network = getattr(network, "caller", network)
         decoding: Decoding = CtcDecoding(beam_width)
         if isinstance(network, LstmCrfConfig):
             decoding = CrfDecoding(network.state_len, stay_score, beam_width)

@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from porecall.errors import UsageError
+from porecall_server.base_codes import spell
 
 FORMAT_VERSION = 1
-LETTERS = np.frombuffer(b"ACGT", np.uint8)
 #: Under 1% of real R9.4.1 signal is in reads that are scaled further off than this.
 _USUAL_GAIN_ERROR, _USUAL_OFFSET_ERROR = 0.15, 0.3
 
@@ -63,7 +63,7 @@ class Stretch:
 
     @property
     def sequence(self) -> str:
-        return LETTERS[self.bases].tobytes().decode()
+        return spell(self.bases).decode()
 
 
 class _Versioned(msgspec.Struct):

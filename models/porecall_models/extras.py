@@ -11,6 +11,6 @@ def needs_train_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if error.name not in ("torch", "mappy", "edlib"):
+        if error.name not in ("torch", "edlib"):
             raise
         raise UsageError(f"this needs {error.name}: pip install 'porecall[train]'") from None

@@ -1,4 +1,4 @@
-"""Bases as numbers, and the signal level that a table expects of each."""
+"""The signal level that a table expects of each k-mer."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from porecall.errors import UsageError
-from porecall_server.base_codes import encode, kmer_codes
-
-__all__ = ["LevelTable", "encode", "kmer_codes"]
+from porecall_server.base_codes import kmer_codes
 
 
 @dataclass(frozen=True, eq=False)

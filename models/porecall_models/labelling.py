@@ -13,7 +13,8 @@ from porecall.card import MedianScaling
 from porecall.reads import Read
 from porecall.scaling import find_scaling, stall_samples
 from porecall_models.dataset import Source, Stretch
-from porecall_models.kmers import LevelTable, encode
+from porecall_models.kmers import LevelTable
+from porecall_server.base_codes import encode
 from porecall_server.signal_align import align_signal
 
 #: Fit is judged over windows of this many bases, and a stretch has at least two windows' worth.

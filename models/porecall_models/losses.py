@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from porecall.card import CrfDecoding, ModelCard
 from porecall_models.batches import Batch
 from porecall_models.config import STAY_SCORE
+from porecall_server.arrays import Codes, Floats
 from porecall_server.kernels.vector import kernel
 
-Floats = NDArray[np.float32]
-Bases = NDArray[np.uint8]
 Positions = NDArray[np.int32]
 
 #: At each step, the last base spelt lies within this many of the aligned one.
@@ -51,7 +50,7 @@ def loss_and_gradient(
 
 
 @kernel
-def _crf(weights: Floats, stay: float, bases: Bases, positions: Positions) -> float:
+def _crf(weights: Floats, stay: float, bases: Codes, positions: Positions) -> float:
     """log(weight of all paths) - log(weight of the label's paths), summed over chunks."""
     steps, chunks, moves = weights.shape
     total = 0.0
@@ -156,7 +155,7 @@ def _all_paths(weights: Floats, chunk: int, stay: float) -> float:
 
 
 @kernel
-def _ctc(chances: Floats, bases: Bases, positions: Positions) -> float:
+def _ctc(chances: Floats, bases: Codes, positions: Positions) -> float:
     """-log(probability of the label's paths), summed over chunks. The gradient is by the logits.
 
     Node 2k + 1 is the k-th base of the band, and node 2k + 2 is a blank after it.

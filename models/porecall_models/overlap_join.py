@@ -9,8 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from porecall_models.dataset import LETTERS
-from porecall_models.kmers import encode
+from porecall_server.base_codes import encode, spell
 
 
 def join_by_overlaps(calls: Sequence[str]) -> str:
@@ -28,4 +27,4 @@ def join_by_overlaps(calls: Sequence[str]) -> str:
     )
     votes = np.zeros((columns.max() + 1, 4), np.int32)
     np.add.at(votes, (columns, encode("".join(calls))), 1)
-    return bytes(LETTERS[votes.argmax(axis=1)]).decode()
+    return spell(votes.argmax(axis=1)).decode()

@@ -2,19 +2,17 @@
 
 import logging
 import random
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import mappy
 
 from porecall.chemistry import chemistry_of, describe, rates_agree
 from porecall.errors import BadFileError, UsageError
 from porecall.readers import read_file
 from porecall.readers.sequence_files import read_reference
 from porecall.reads import Read
+from porecall.reference_index import EQX, index_contigs
 from porecall_models.dataset import Dataset, Source, Stretch
 from porecall_models.kmers import LevelTable
 from porecall_models.labelling import UNMAPPED, Draft, Labeller
@@ -23,9 +21,6 @@ log = logging.getLogger(__name__)
 
 #: Gives each read with its call, or with the reason that it has none.
 Drafter = Callable[[Iterable[Read]], Iterable[tuple[Read, Draft | str]]]
-
-#: minimap2's MM_F_EQX: tell matches from mismatches in CIGARs.
-_EQX = 0x4000000
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ def prepare_dataset(
     chemistry: str | None = None,
 ) -> tuple[Dataset, int]:
     """Give the dataset, and the number of files that could not be read to their end."""
-    labeller = Labeller(_index(references), table)
+    labeller = Labeller(index_contigs(_contigs(references), extra_flags=EQX, n_threads=1), table)
     source = _Reads(files, chemistry, labeller.dropped)
     stretches: list[Stretch] = []
     for read, draft in drafter(source):
@@ -115,17 +110,14 @@ class _Reads:
             )
 
 
-def _index(references: Sequence[Path]) -> mappy.Aligner:
-    """One index of all the references, so that each read goes to the one it fits best."""
-    with tempfile.TemporaryDirectory() as folder:
-        joined, seen = Path(folder, "references.fasta"), Counter[str]()
-        with joined.open("w", encoding="utf-8") as file:
-            for path in references:
-                for contig in read_reference(path):
-                    seen[contig.name] += 1
-                    suffix = f"#{seen[contig.name]}" if seen[contig.name] > 1 else ""
-                    file.write(f">{contig.name}{suffix}\n{contig.bases}\n")
-        return mappy.Aligner(str(joined), preset="map-ont", extra_flags=_EQX, n_threads=1)
+def _contigs(references: Sequence[Path]) -> Iterator[tuple[str, str]]:
+    """Those of all the references, so that each read goes to the one it fits best."""
+    seen = Counter[str]()
+    for path in references:
+        for contig in read_reference(path):
+            seen[contig.name] += 1
+            suffix = f"#{seen[contig.name]}" if seen[contig.name] > 1 else ""
+            yield contig.name + suffix, contig.bases
 
 
 def _report(samples: Counter[str], stretches: Sequence[Stretch], dropped: Counter[str]) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-_LETTERS = np.frombuffer(b"ACGTN", np.uint8)
+LETTERS = np.frombuffer(b"ACGTN", np.uint8)
 _CODES = np.full(256, 4, np.uint8)
 _CODES[list(b"ACGTUacgtu")] = [0, 1, 2, 3, 3] * 2
 
@@ -16,7 +16,7 @@ def encode(sequence: str | bytes) -> NDArray[np.uint8]:
 
 def spell(codes: NDArray[np.integer]) -> bytes:
     """The inverse of `encode`, with N for 4."""
-    return bytes(_LETTERS[codes])
+    return bytes(LETTERS[codes])
 
 
 def kmer_codes(bases: NDArray[np.uint8], length: int, before: int) -> NDArray[np.int64]:

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from porecall_server.kernels.vector import Floats, kernel
-
-Samples = NDArray[np.int64]
+from porecall_server.arrays import Floats, Ints
+from porecall_server.kernels.vector import kernel
 
 #: In units of the levels' own spread: the noise of a sample, with the error of a level table.
 _NOISE = 0.22
@@ -28,7 +27,7 @@ _SETTLING_BASES = 80
 @dataclass(frozen=True, eq=False)
 class Alignment:
     #: Base i lies on signal[bounds[i] : bounds[i + 1]], which is never empty.
-    bounds: Samples
+    bounds: Ints
     #: (signal - shift) / scale is on the levels' scale.
     shift: float
     scale: float
@@ -37,7 +36,7 @@ class Alignment:
 
 
 def align_signal(
-    signal: NDArray[np.int16], levels: Floats, guide: Samples | None = None, quick: bool = False
+    signal: NDArray[np.int16], levels: Floats, guide: Ints | None = None, quick: bool = False
 ) -> Alignment | None:
     """Align one level for each base, standardised over their table, and fit the signal's scale.
 
@@ -80,7 +79,7 @@ def _bulk(values: NDArray[Any]) -> tuple[float, float]:
     return float(ordered[tail]), float(ordered[-1 - tail])
 
 
-def _line(x: Floats, y: NDArray[np.float64], weights: Samples) -> tuple[float, float]:
+def _line(x: Floats, y: NDArray[np.float64], weights: Ints) -> tuple[float, float]:
     """The slope and intercept by weighted least squares."""
     shares = weights / weights.sum()
     middle = shares @ x
@@ -90,7 +89,7 @@ def _line(x: Floats, y: NDArray[np.float64], weights: Samples) -> tuple[float, f
 
 
 @kernel
-def _best_path(signal: Floats, levels: Floats, ends: Samples, reach: int) -> Samples:
+def _best_path(signal: Floats, levels: Floats, ends: Ints, reach: int) -> Ints:
     """Viterbi, base by base, over a window of samples about where each base should end.
 
     total[b][t] is the best score with base b ending at t: the greatest, over dwells d, of

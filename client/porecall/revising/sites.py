@@ -2,22 +2,20 @@
 
 import gzip
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from porecall.errors import UsageError
+from porecall.motifs import find_motif
 from porecall.readers.sequence_files import read_reference
+from porecall.reference_index import index_contigs
 
 _NAMED = {"dam": "GATC:1", "dcm": "CCWGG:1", "cpg": "CG:0"}
 _MOTIF = re.compile(r"([ACGTRYSWKMBDHVN]+):(\d+)")
-_CLASSES = "R[AG] Y[CT] S[CG] W[AT] K[GT] M[AC] B[CGT] D[AGT] H[ACT] V[ACG] N[ACGT]"
-_AS_PATTERN = str.maketrans({word[0]: word[1:] for word in _CLASSES.split()})
 _INSERTION, _DELETION = 1, 2
 
 
@@ -25,13 +23,12 @@ class Sites:
     """Each of `names` is dam, dcm, cpg, a motif with its base's offset (GATC:1), or a BED file."""
 
     def __init__(self, names: Sequence[str | Path], reference: str | Path | None) -> None:
-        self._motifs: list[tuple[re.Pattern[str], int]] = []
+        self._motifs: list[tuple[str, int]] = []
         listed: dict[tuple[str, bool], list[tuple[int, int]]] = defaultdict(list)
         for name in map(str, names):
             motif = _MOTIF.fullmatch(_NAMED.get(name.lower(), name).upper())
             if motif and int(motif[2]) < len(motif[1]):
-                pattern = re.compile(f"(?={motif[1].translate(_AS_PATTERN)})")
-                self._motifs.append((pattern, int(motif[2])))
+                self._motifs.append((motif[1], int(motif[2])))
             elif Path(name).is_file():
                 _read_bed(Path(name), listed)
             else:
@@ -39,9 +36,12 @@ class Sites:
         if listed and reference is None:
             raise UsageError("a BED file's sites need --reference, to which the reads are mapped")
         self._spans = {key: _sorted_spans(spans) for key, spans in listed.items()}
-        self._reference, self._mapper = reference, None
+        self._mapper = None
         if listed:
-            self._mapper = self._index()
+            contigs = read_reference(Path(str(reference)))
+            self._mapper = index_contigs((contig.name, contig.bases) for contig in contigs)
+            if {contig for contig, _ in listed}.isdisjoint(self._mapper.seq_names):
+                raise UsageError(f"no contig in the BED file is in {reference}")
 
     def flags(self, bases: str) -> bytes:
         """One for each base of a call, which is in capitals."""
@@ -58,8 +58,8 @@ class Sites:
 
     def in_motifs(self, bases: str) -> NDArray[np.bool_]:
         flags = np.zeros(len(bases), np.bool_)
-        for pattern, offset in self._motifs:
-            flags[[found.start() + offset for found in pattern.finditer(bases)]] = True
+        for motif, offset in self._motifs:
+            flags[find_motif(bases.encode(), motif) + offset] = True
         return flags
 
     def listed(self, contig: str, reverse: bool, start: int, end: int) -> NDArray[np.bool_]:
@@ -70,22 +70,6 @@ class Sites:
         positions = np.arange(start, end)
         before = firsts.searchsorted(positions, side="right")
         return np.asarray((before > 0) & (positions < ends[before - 1]))
-
-    def _index(self) -> Any:
-        try:
-            import mappy
-        except ImportError:
-            raise UsageError("a BED file needs mappy: pip install 'porecall[align]'") from None
-        # minimap2 takes any bytes for a genome, so it gets a checked copy.
-        with tempfile.TemporaryDirectory() as folder:
-            checked, names = Path(folder, "reference.fasta"), set()
-            with checked.open("w", encoding="utf-8") as file:
-                for contig in read_reference(Path(str(self._reference))):
-                    names.add(contig.name)
-                    file.write(f">{contig.name}\n{contig.bases}\n")
-            if not any(contig in names for contig, _ in self._spans):
-                raise UsageError(f"no contig in the BED file is in {self._reference}")
-            return mappy.Aligner(str(checked), preset="map-ont")
 
 
 def _sorted_spans(spans: list[tuple[int, int]]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -7,11 +7,11 @@ import numpy as np
 from porecall.revising.stretches import Draft, Stretch
 from porecall.v1 import basecaller_pb2 as pb
 from porecall.wire import (
-    MAX_REQUEST_ITEMS,
     CallReplies,
     Cause,
     Fault,
     Route,
+    check_count,
     segment_fields,
     unpack_segment,
 )
@@ -34,8 +34,7 @@ class ReviseRpc(CallReplies):
 
     def unpack_request(self, data: bytes) -> tuple[Route, list[tuple[int, Stretch | Fault]]]:
         request = pb.ReviseRequest.FromString(data)
-        if len(request.stretches) > MAX_REQUEST_ITEMS:
-            raise ValueError(f"it has more than {MAX_REQUEST_ITEMS} stretches")
+        check_count(request.stretches, "stretches")
         items = [(message.segment.id, _stretch(message)) for message in request.stretches]
         return Route.from_message(request.route), items
 

@@ -2,8 +2,6 @@
 
 import argparse
 import math
-import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -61,10 +59,6 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above zero")
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
 def main(argv: Sequence[str]) -> int:
     parser = _parser()
     arguments = parser.parse_intermixed_args(argv)
@@ -83,6 +77,7 @@ def main(argv: Sequence[str]) -> int:
     from porecall_models.evaluation.evaluate import evaluate
     from porecall_models.evaluation.page import html_page
     from porecall_models.evaluation.tables import terminal_text
+    from porecall_server.resources import usable_cores
 
     options = {name: value for name in ("min_depth", "rounds") if (value := vars(arguments)[name])}
     json_to_stdout = arguments.json == Path("-")
@@ -96,7 +91,7 @@ def main(argv: Sequence[str]) -> int:
             seconds=arguments.seconds,
             revised=arguments.revised or bool(arguments.methylated),
             methylated=arguments.methylated,
-            threads=arguments.threads or _usable_cores(),
+            threads=arguments.threads or usable_cores(),
         )
         json = msgspec.json.format(msgspec.json.encode(evaluation)).decode() + "\n"
         if arguments.json in unfinished:

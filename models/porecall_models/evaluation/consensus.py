@@ -17,7 +17,7 @@ from porecall_models.evaluation.parallel import map_in_order
 from porecall_models.evaluation.pileup import Piece, Pileup, Tile
 from porecall_models.evaluation.racon import find_racon, polish
 from porecall_models.evaluation.results import Consensus, ConsensusErrors, percent
-from porecall_models.kmers import encode
+from porecall_server.base_codes import encode
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from porecall_models.evaluation.mapping import DELETION, INSERTION, MISMATCH, Alignment
-from porecall_models.kmers import encode
+from porecall_server.base_codes import encode
 
 #: In the order of ConsensusErrors' fields.
 CLASSES = range(6)

@@ -57,7 +57,7 @@ def evaluate(
     streams = [_opened(path) for path in calls]
     call_sets = []
     with _scratch() as (scratch, database):
-        mapper = Mapper.of_file(reference, scratch, threads)
+        mapper = Mapper.of_file(reference, threads)
         sites = ErrorSites(database, len(calls)) if len(calls) > 1 else None
         changes = ChangeTally(database, mapper, reference, marked) if revised else None
         for index, (path, name) in enumerate(zip(calls, _names(calls), strict=True)):

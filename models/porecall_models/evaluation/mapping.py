@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from porecall.errors import PorecallError, UsageError
 from porecall.readers.sequence_files import Entry, read_reference
+from porecall.reference_index import EQX, index_contigs, open_index
 from porecall_models.evaluation.parallel import map_in_order
-from porecall_models.kmers import encode
+from porecall_server.base_codes import encode
 
 #: What a column holds. The first four are SAM's codes; the last is opposite an N in the reference.
 INSERTION, DELETION, MATCH, MISMATCH, UNKNOWN = 1, 2, 7, 8, 0
-#: minimap2's --eqx, which tells matches from mismatches.
-_EQX_FLAG = 0x4000000
 _BATCH_BASES = 200_000
 
 
@@ -60,31 +58,19 @@ class MappedRead:
 class Mapper:
     """An index of contigs, which are known by their numbers."""
 
-    def __init__(self, **source: Any) -> None:
-        try:
-            import mappy
-        except ImportError as error:
-            raise UsageError("evaluating needs mappy: pip install 'porecall[align]'") from error
-        self._aligner = mappy.Aligner(preset="map-ont", extra_flags=_EQX_FLAG, **source)
-        if not self._aligner:
-            raise PorecallError("minimap2 could not index the reference")
+    def __init__(self, index: Any) -> None:
+        self._aligner = index
         self._names = self._aligner.seq_names
         self._numbers = {name: number for number, name in enumerate(self._names)}
 
     @classmethod
     def of_sequence(cls, bases: str) -> "Mapper":
-        return cls(seq=bases)
+        return cls(open_index(seq=bases, extra_flags=EQX))
 
     @classmethod
-    def of_file(cls, reference: Path, scratch: Path, threads: int) -> "Mapper":
-        # minimap2 takes any bytes for a genome, so it gets a checked copy.
-        checked = scratch / "reference.fasta"
-        with checked.open("w") as file:
-            for number, contig in enumerate(read_reference(reference)):
-                file.writelines((f">{number}\n", contig.bases, "\n"))
-        mapper = cls(fn_idx_in=str(checked), n_threads=threads)
-        checked.unlink()
-        return mapper
+    def of_file(cls, reference: Path, threads: int) -> "Mapper":
+        contigs = enumerate(contig.bases for contig in read_reference(reference))
+        return cls(index_contigs(contigs, extra_flags=EQX, n_threads=threads))
 
     def bases(self, contig: int, start: int, end: int) -> str:
         return str(self._aligner.seq(self._names[contig], start, end))

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from porecall_server.kernels.vector import Floats
+from porecall_server.arrays import Floats
 from porecall_server.revising.placing import KMER_BASES, PORE_VALUES
 
 _PORE_WIDTH = 96

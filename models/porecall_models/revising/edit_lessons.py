@@ -19,11 +19,12 @@ from porecall_models.dataset import Dataset
 from porecall_models.networks import Network
 from porecall_models.networks.one_pass import OnePass
 from porecall_models.revising.pairs import Pair
-from porecall_server.kernels.vector import Floats
+from porecall_server.arrays import Floats
+from porecall_server.base_codes import encode
 from porecall_server.model_file import ModelFile
 from porecall_server.revising.evidence import Evidence, call_witness, testimony
 from porecall_server.revising.lattice import END, FIRST, GAP, posteriors
-from porecall_server.revising.placing import codes_of, tabulate
+from porecall_server.revising.placing import tabulate
 from porecall_server.tasks import open_cpu_network
 from porecall_server.tasks.revise import MISFIT, OnePassTask
 
@@ -133,7 +134,7 @@ class EditLessons:
 
 
 def _lesson(pair: Pair, evidence: Evidence) -> _Lesson:
-    truth = codes_of(pair.truth)
+    truth = encode(pair.truth.bases)
     errors = np.full(len(truth), _TRUTH_ERROR, np.float32)
     witness = call_witness(truth, errors, pair.truth.starts, evidence.bounds)
     gains = testimony(witness, evidence.backbone, evidence.edits) / -math.log(_TRUTH_ERROR / 3)

@@ -15,8 +15,9 @@ from porecall.revising.stretches import Draft, Stretch
 from porecall.segments import Segment, Uncallable, cut, stitch
 from porecall_models import dataset
 from porecall_models.calling import as_prepared, call_segments
+from porecall_models.columns import align
 from porecall_models.config import Config
-from porecall_models.revising.columns import align, mended, spoilt
+from porecall_models.revising.twins import mended, spoilt
 from porecall_server.model_file import ModelFile, read_model
 from porecall_server.revising.placing import LEAST_BASES
 from porecall_server.store import Store, default_store

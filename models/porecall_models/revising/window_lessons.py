@@ -11,10 +11,10 @@ from porecall.card import ModelCard
 from porecall.errors import UsageError
 from porecall.segments import SegmentCall
 from porecall.wire import Fault
+from porecall_models.columns import align
 from porecall_models.config import Config, NanoReviserConfig
 from porecall_models.networks import Network
 from porecall_models.networks.nanoreviser import NanoReviser
-from porecall_models.revising.columns import align
 from porecall_models.revising.pairs import Pair
 from porecall_server.base_codes import encode
 from porecall_server.revising.placing import tabulate
@@ -24,8 +24,8 @@ from porecall_server.tasks.revise import WindowTask
 
 def labels_of(call: bytes, truth: bytes) -> NDArray[np.int64]:
     """[bases, 2]: both models' labels. Of a run of missing bases, only the first is named."""
-    columns, true = align(call, truth, "truth"), encode(truth.decode()).astype(np.int64)
-    labels = np.column_stack([np.full(len(call), INSERTED), encode(call.decode()) % 4])
+    columns, true = align(call, truth, "truth"), encode(truth).astype(np.int64)
+    labels = np.column_stack([np.full(len(call), INSERTED), encode(call) % 4])
     both = columns.in_call & columns.in_truth
     labels[columns.call_at[both]] = true[columns.truth_at[both], None]
     gap = ~columns.in_call & np.roll(columns.right, 1) & (columns.call_at > 0)

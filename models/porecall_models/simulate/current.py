@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from porecall_models.kmers import encode, kmer_codes
 from porecall_models.simulate.pore import BASES_BEFORE, KMER_BASES, Pore
+from porecall_server.base_codes import encode, kmer_codes
 
 #: Before the motor starts, the current rests at about this level.
 _STALL_LEVEL = 2.8

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from porecall.errors import UsageError
 from porecall_models.dataset import Stretch
-from porecall_models.kmers import kmer_codes
 from porecall_models.simulate.pore import BASES_BEFORE, KMER_BASES, VERSION, Pore
+from porecall_server.base_codes import kmer_codes
 from porecall_server.signal_align import align_signal
 
 _KMERS = 4**KMER_BASES

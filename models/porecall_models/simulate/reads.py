@@ -15,6 +15,7 @@ from porecall.readers.sequence_files import reverse_complement
 from porecall.reads import Read, Run
 from porecall_models.simulate.current import strand_current
 from porecall_models.simulate.pore import Pore, bundled_pore
+from porecall_server.base_codes import spell
 
 SAMPLE_RATE_HZ = 4000
 SHORTEST_READ_BASES = 20
@@ -40,9 +41,8 @@ class SimulatedRead:
 
 
 def random_genome(bases: int = 100_000, seed: int = 0) -> dict[str, str]:
-    letters = np.frombuffer(b"ACGT", np.uint8)
     codes = np.random.default_rng(seed).integers(4, size=bases, dtype=np.uint8)
-    return {"simulated": letters[codes].tobytes().decode()}
+    return {"simulated": spell(codes).decode()}
 
 
 def simulate_reads(

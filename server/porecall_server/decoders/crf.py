@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall_server.arrays import Bytes, Floats
+from porecall_server.base_codes import LETTERS
 from porecall_server.decoders.crf_beam import beam_path, move_weight
 from porecall_server.kernels.vector import (
     LANES,
@@ -31,8 +33,6 @@ from porecall_server.kernels.vector import (
     sum_of_lanes,
 )
 
-Floats = NDArray[np.float32]
-Bytes = NDArray[np.uint8]
 Four = tuple[Vector, Vector, Vector, Vector]
 
 #: Far beyond what a trained network needs. They keep every product within float32.
@@ -40,7 +40,6 @@ LEAST_SCORE, MOST_SCORE = -12.0, 20.0
 #: No state falls below this share of the best, which keeps slow subnormal numbers away.
 FLOOR = 1e-12
 POWER = 0.4
-_ALPHABET = np.frombuffer(b"ACGT", np.uint8)
 
 
 @inlined
@@ -238,7 +237,7 @@ def decode_crf(
         path, moves = beam_path(scores, stay, behind, beam_width)
     moves[0] = 1
     return (
-        _ALPHABET[path[moves.view(np.bool_)] % 4],
+        LETTERS[path[moves.view(np.bool_)] % 4],
         _error_rates(ahead, behind, path, moves),
         moves,
     )

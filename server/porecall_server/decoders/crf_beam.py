@@ -3,10 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall_server.arrays import Floats
 from porecall_server.decoders.spelling import extend
 from porecall_server.kernels.vector import LANES, inlined, kernel
-
-Floats = NDArray[np.float32]
 
 #: A prefix leaves the beam when its prospects fall below this share of the best one's.
 LEAST_SHARE = 0.01

@@ -3,11 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall_server.arrays import Bytes, Floats
 from porecall_server.decoders.spelling import extend
 from porecall_server.kernels.vector import kernel
-
-Floats = NDArray[np.float32]
-Bytes = NDArray[np.uint8]
 
 _ALPHABET = np.frombuffer(b"-ACGT", np.uint8)
 #: The beam never starts a base that is less likely than this at its step.

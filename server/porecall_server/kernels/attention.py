@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from porecall_server.arrays import Floats
 from porecall_server.kernels.tile import (
     PANEL_COLUMNS,
     TILE_ROWS,
@@ -16,7 +17,6 @@ from porecall_server.kernels.tile import (
 )
 from porecall_server.kernels.vector import (
     LANES,
-    Floats,
     exp,
     fill,
     inlined,

@@ -7,6 +7,7 @@ gates. Sequences share a batch as in `lstm`.
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall_server.arrays import Floats, Ints
 from porecall_server.kernels.linear import (
     SET,
     Matrix,
@@ -17,13 +18,7 @@ from porecall_server.kernels.linear import (
     quantise,
     room_for_rows,
 )
-from porecall_server.kernels.lstm import (
-    HIDDEN_LEVELS,
-    HIDDEN_ZERO,
-    Integers,
-    copy_row,
-    sequence_groups,
-)
+from porecall_server.kernels.lstm import HIDDEN_LEVELS, HIDDEN_ZERO, copy_row, sequence_groups
 from porecall_server.kernels.tile import (
     PANEL_COLUMNS,
     TILE_ROWS,
@@ -34,7 +29,6 @@ from porecall_server.kernels.tile import (
 )
 from porecall_server.kernels.vector import (
     LANES,
-    Floats,
     Vector,
     clamp,
     inlined,
@@ -81,7 +75,7 @@ class FactorisedLstmLayer:
         self._up.scales[:] *= slope
         self._bias = aligned_copy((bias[order] * slope + offset).astype(np.float32))
 
-    def __call__(self, inputs: NDArray[np.uint8], lengths: Integers) -> NDArray[np.uint8]:
+    def __call__(self, inputs: NDArray[np.uint8], lengths: Ints) -> NDArray[np.uint8]:
         """Map [steps, units], the sequences end to end, to the same on `HIDDEN_GRID`."""
         if inputs.shape[1] != self.units:
             raise ValueError(f"a factorised LSTM of {self.units} cannot take {inputs.shape[1]}")
@@ -130,8 +124,8 @@ def _gate(
 def _run(
     inputs: NDArray[np.uint8],
     outputs: NDArray[np.uint8],
-    starts: Integers,
-    lengths: Integers,
+    starts: Ints,
+    lengths: Ints,
     reverse: bool,
     weights: tuple[Matrix, Matrix, Matrix],
     bias: Floats,

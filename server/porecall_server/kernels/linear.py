@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall_server.arrays import Floats
 from porecall_server.kernels.tile import (
     PANEL_COLUMNS,
     TILE_ROWS,
@@ -21,7 +22,6 @@ from porecall_server.kernels.tile import (
 )
 from porecall_server.kernels.vector import (
     LANES,
-    Floats,
     Vector,
     absolute,
     clamp,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall_server.arrays import Ints
 from porecall_server.kernels.tile import (
     DEPTH_GROUP,
     PANEL_COLUMNS,
@@ -35,10 +36,8 @@ MAX_ROWS = 48
 HIDDEN_ZERO = HIDDEN_GRID.zero_point
 HIDDEN_LEVELS = round(1 / HIDDEN_GRID.step.item())
 
-Integers = NDArray[np.int64]
 
-
-def sequence_groups(lengths: Integers) -> Iterator[tuple[Integers, Integers]]:
+def sequence_groups(lengths: Ints) -> Iterator[tuple[Ints, Ints]]:
     """Give the starts and lengths of each group of sequences to step together, longest first."""
     starts = np.cumsum(lengths) - lengths
     longest_first = np.argsort(-lengths, kind="stable")
@@ -89,7 +88,7 @@ class LstmLayer:
         affine = [part.reshape(-1, PANEL_COLUMNS) for part in (*scales, by_panel(bias, 1))]
         return cls(panels[0], panels[1], aligned_copy(np.stack(affine, axis=1)), units, reverse)
 
-    def __call__(self, inputs: NDArray[np.uint8], lengths: Integers) -> NDArray[np.uint8]:
+    def __call__(self, inputs: NDArray[np.uint8], lengths: Ints) -> NDArray[np.uint8]:
         """Map [steps, features], the sequences end to end, to [steps, units] on `HIDDEN_GRID`."""
         outputs = np.empty((len(inputs), self.units), np.uint8)
         width = len(self.affine) * LANES
@@ -137,8 +136,8 @@ def copy_row(
 def _run(
     inputs: NDArray[np.uint8],
     outputs: NDArray[np.uint8],
-    starts: Integers,
-    lengths: Integers,
+    starts: Ints,
+    lengths: Ints,
     reverse: bool,
     input_panels: NDArray[np.int32],
     hidden_panels: NDArray[np.int32],

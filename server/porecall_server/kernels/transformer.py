@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall_server.arrays import Floats
 from porecall_server.kernels.attention import (
     HEAD_SIZE,
     Heads,
@@ -34,7 +35,6 @@ from porecall_server.kernels.linear import (
 from porecall_server.kernels.tile import PANEL_COLUMNS, aligned_empty
 from porecall_server.kernels.vector import (
     LANES,
-    Floats,
     fill,
     kernel,
     load,

@@ -10,15 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
-from numpy.typing import NDArray
 
 LANES = 16
 
-Floats = NDArray[np.float32]
 
 kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
 inlined = numba.njit(forceinline=True, error_model="numpy")

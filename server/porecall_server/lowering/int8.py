@@ -16,12 +16,12 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
 from porecall.errors import ModelError
+from porecall_server.arrays import Floats
 from porecall_server.kernels.factorised_lstm import FactorisedLstmLayer
 from porecall_server.kernels.linear import LinearLayer
 from porecall_server.kernels.lstm import LstmLayer
 from porecall_server.kernels.tile import PANEL_COLUMNS
 from porecall_server.kernels.transformer import TransformerLayer
-from porecall_server.kernels.vector import Floats
 from porecall_server.lowering.functions import FACTORISED_LSTM, TRANSFORMER_LAYER
 from porecall_server.quantise import HIDDEN_GRID, Grid, quantise_weights
 

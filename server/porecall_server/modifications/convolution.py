@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from porecall_server.arrays import Floats
 from porecall_server.kernels.tile import (
     DEPTH_GROUP,
     PANEL_COLUMNS,
@@ -20,7 +21,6 @@ from porecall_server.kernels.tile import (
 )
 from porecall_server.kernels.vector import (
     LANES,
-    Floats,
     Vector,
     clamp,
     inlined,

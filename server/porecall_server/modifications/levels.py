@@ -4,9 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from porecall.card import Modifying
+from porecall_server.arrays import Floats
 from porecall_server.base_codes import kmer_codes
-
-Floats = NDArray[np.float32]
 
 _QUANTILES = np.arange(1, 20) / 20
 #: So many bases at either end are left out, where others remain.

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from porecall.card import ModelCard
 from porecall.errors import ModelError
 from porecall.modifications.sites import Places
+from porecall_server.arrays import Bytes
 from porecall_server.lowering.cpu import Tensors
 from porecall_server.lowering.int8 import pack_lstm
 from porecall_server.modifications.convolution import Convolution, ConvolutionLayer
 from porecall_server.quantise import HIDDEN_GRID, Grid
-
-Bytes = NDArray[np.uint8]
 
 _HIDDEN_VALUES = ((np.arange(256) - HIDDEN_GRID.zero_point) * HIDDEN_GRID.step).astype(np.float32)
 #: What swish makes of an LSTM's output lies between -0.269 and 0.731.

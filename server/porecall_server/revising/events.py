@@ -6,8 +6,8 @@ The constants were chosen on held-out reads, for how well the witness then judge
 import numpy as np
 from numpy.typing import NDArray
 
-from porecall_server.kernels.vector import Floats, kernel
-from porecall_server.revising.lattice import Doubles, Ints
+from porecall_server.arrays import Doubles, Floats, Ints
+from porecall_server.kernels.vector import kernel
 from porecall_server.revising.placing import FLANK_BASES, Placed
 from porecall_server.revising.witness import BAND, EVENTS, Witness
 

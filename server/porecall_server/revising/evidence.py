@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 from porecall.card import CrfDecoding
 from porecall.revising.stretches import Draft, Stretch
+from porecall_server.arrays import Codes, Floats, Ints
+from porecall_server.base_codes import encode
 from porecall_server.decoders.crf import posterior_path, weigh_paths
-from porecall_server.kernels.vector import Floats, kernel
+from porecall_server.kernels.vector import kernel
 from porecall_server.revising import lattice
 from porecall_server.revising.events import BASE_BONUS, event_witness
-from porecall_server.revising.lattice import COUNT, END, FIRST, LONGEST, Codes, Ints, added_base
-from porecall_server.revising.placing import Placed, codes_of, place
+from porecall_server.revising.lattice import COUNT, END, FIRST, LONGEST, added_base
+from porecall_server.revising.placing import Placed, place
 from porecall_server.revising.witness import (
     BAND,
     CALL,
@@ -74,7 +76,7 @@ class _Opinion:
     """What one call says of the backbone."""
 
     def __init__(self, draft: Draft, backbone: Codes, bounds: Ints) -> None:
-        self._backbone, bases = backbone, codes_of(draft)
+        self._backbone, bases = backbone, encode(draft.bases)
         errors = np.full(len(bases), _PLAIN_ERROR, np.float32)
         self._plain = self._weighted = call_witness(bases, errors, draft.starts, bounds)
         self._has_qualities = bool(draft.qualities)

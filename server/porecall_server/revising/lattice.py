@@ -6,14 +6,10 @@ product of their odds.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
+from porecall_server.arrays import Codes, Doubles, Floats, Ints
 from porecall_server.decoders.crf_beam import move_weight
-from porecall_server.kernels.vector import Floats, inlined, kernel
-
-Doubles = NDArray[np.float64]
-Codes = NDArray[np.uint8]
-Ints = NDArray[np.int64]
+from porecall_server.kernels.vector import inlined, kernel
 
 FIRST, END, COUNT, ADDED = range(4)
 GAP = 3

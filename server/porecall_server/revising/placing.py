@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from porecall.revising.stretches import Draft
 from porecall.segments import Segment
-from porecall_server.base_codes import encode, kmer_codes
-from porecall_server.kernels.vector import Floats
-from porecall_server.revising.lattice import Codes
+from porecall_server.arrays import Codes, Floats
+from porecall_server.base_codes import kmer_codes
 from porecall_server.signal_align import Alignment, align_signal
 
 #: A part of a reviser's graph: [rows, features] in, and [rows, any] out.
@@ -46,11 +44,6 @@ def tabulate(pore: Part) -> Floats:
         raise ValueError(f"its pore network gives {table.shape[1:]} values for each k-mer")
     table[:, 1] = np.exp(table[:, 1])
     return table
-
-
-def codes_of(draft: Draft) -> Codes:
-    """0 to 3, and 4 for an unknown base."""
-    return encode(draft.bases.decode("latin-1"))
 
 
 @dataclass(frozen=True, eq=False)

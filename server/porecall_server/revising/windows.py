@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from porecall_server.kernels.vector import Floats
+from porecall_server.arrays import Codes, Floats, Ints
 from porecall_server.revising.events import describe_events
-from porecall_server.revising.lattice import Codes, Ints
 from porecall_server.revising.placing import Placed
 
 #: An event's row: its samples, stretched or thinned to this many; then its base (four flags), its

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall_server.arrays import Codes, Floats, Ints
 from porecall_server.decoders.crf_beam import move_weight
 from porecall_server.kernels.vector import (
     LANES,
-    Floats,
     Vector,
     fill,
     inlined,
@@ -25,16 +25,7 @@ from porecall_server.kernels.vector import (
     store,
     sum_of_lanes,
 )
-from porecall_server.revising.lattice import (
-    COUNT,
-    END,
-    FIRST,
-    LONGEST,
-    MARGIN,
-    Codes,
-    Ints,
-    added_base,
-)
+from porecall_server.revising.lattice import COUNT, END, FIRST, LONGEST, MARGIN, added_base
 
 CRF, EVENTS, CALL = range(3)
 BAND = 2 * LANES

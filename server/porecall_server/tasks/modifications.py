@@ -20,9 +20,10 @@ from porecall.modifications.excerpts import Excerpt, Gauge
 from porecall.modifications.sites import place_windows
 from porecall.segments import Segment
 from porecall.wire import Cause, Fault
+from porecall_server.arrays import Floats
 from porecall_server.base_codes import encode
 from porecall_server.modifications.layout import Layout, lay_chunks, lay_windows
-from porecall_server.modifications.levels import Floats, expected_levels, fit_levels
+from porecall_server.modifications.levels import expected_levels, fit_levels
 
 #: The constant in a model's graph that holds the level of each k-mer.
 LEVELS = "levels"

@@ -13,21 +13,13 @@ from porecall.errors import ModelError
 from porecall.revising.stretches import Draft, Stretch, moves_near
 from porecall.segments import Segment, SegmentCall
 from porecall.wire import Cause, Fault
-from porecall_server.base_codes import kmer_codes
-from porecall_server.kernels.vector import Floats
+from porecall_server.arrays import Floats
+from porecall_server.base_codes import encode, kmer_codes, spell
 from porecall_server.lowering.cpu import CpuNetwork, Tensors
 from porecall_server.revising import lattice, windows
 from porecall_server.revising.events import steadied
 from porecall_server.revising.evidence import Evidence, gather
-from porecall_server.revising.placing import (
-    FLANK_BASES,
-    KMER_BASES,
-    Part,
-    Placed,
-    codes_of,
-    place,
-    tabulate,
-)
+from porecall_server.revising.placing import FLANK_BASES, KMER_BASES, Part, Placed, place, tabulate
 from porecall_server.tasks.basecall import calibrated
 
 MISFIT = Fault(Cause.MISFIT, "the call does not fit its signal")
@@ -36,7 +28,6 @@ _UNJUDGED_ERROR = 0.2
 #: An alignment may lay an error to any base nearby, and a doubtful stretch has more errors than
 #: its edits show.
 _BLAME, _UNSEEN_SHARE = (0.05, 0.1, 0.15, 0.4, 0.15, 0.1, 0.05), 0.15
-_ALPHABET = np.frombuffer(b"ACGTN", np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +41,14 @@ class ReviseTask(ABC):
         self._card, self._pore = card, pore
 
     def example(self) -> Stretch:
-        """A small piece of work that proves a model runs."""
         bases = np.random.default_rng(0).integers(4, size=60, dtype=np.uint8)
         levels = self._pore[kmer_codes(bases, KMER_BASES, FLANK_BASES), 0]
         segment = Segment((100 * levels).repeat(10).astype(np.int16), 0.0, 100.0)
-        return Stretch(segment, Draft(_ALPHABET[bases].tobytes(), b"", 10 * np.arange(len(bases))))
+        return Stretch(segment, Draft(spell(bases), b"", 10 * np.arange(len(bases))))
 
     def prepare(self, stretch: Stretch) -> Prepared | Fault:
         draft = self._leading(stretch)
-        placed = place(stretch.segment, codes_of(draft), draft.starts, self._pore)
+        placed = place(stretch.segment, encode(draft.bases), draft.starts, self._pore)
         return Prepared(stretch, placed) if placed else MISFIT
 
     @abstractmethod
@@ -78,7 +68,7 @@ class ReviseTask(ABC):
         if moves is None:
             return MISFIT
         qualities = calibrated(errors, self._card.quality)
-        return SegmentCall(_ALPHABET[bases].tobytes(), qualities, moves.tobytes())
+        return SegmentCall(spell(bases), qualities, moves.tobytes())
 
 
 class OnePassTask(ReviseTask):

@@ -1,43 +1,15 @@
-"""Aligns a call to its true bases, and makes better and worse calls from it."""
+"""Makes better and worse calls from one call, as other callers might have given."""
 
-import re
-from dataclasses import dataclass
-
-import edlib
 import numpy as np
 from numpy.typing import NDArray
 
 from porecall.revising.stretches import Draft
-from porecall_models.dataset import LETTERS
+from porecall_models.columns import align
+from porecall_server.base_codes import LETTERS
 
 #: The shares of substituted, inserted and deleted bases among R9.4.1 callers' errors.
 _ERROR_KINDS = 0.35, 0.2, 0.45
 _MOST_ADDED_ERRORS = 0.1
-
-
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """For each column, the place of its base in the call and in the truth, or of the next one."""
-
-    in_call: NDArray[np.bool_]
-    in_truth: NDArray[np.bool_]
-    right: NDArray[np.bool_]
-    call_at: NDArray[np.int64]
-    truth_at: NDArray[np.int64]
-
-
-def align(call: bytes, truth: bytes, within: str) -> Columns:
-    """Leave out the ends of whichever is longer, as `within` says: "call" or "truth"."""
-    query, target = (truth, call) if within == "call" else (call, truth)
-    found = edlib.align(query, target, "HW", "path")
-    runs = re.findall(r"(\d+)(.)", found["cigar"])
-    kinds = np.frombuffer("".join(kind * int(count) for count, kind in runs).encode(), "S1")
-    in_query, in_target = kinds != b"D", kinds != b"I"
-    query_at = in_query.cumsum() - in_query
-    target_at = in_target.cumsum() - in_target + (found["locations"][0][0] or 0)
-    if within == "call":
-        return Columns(in_target, in_query, kinds == b"=", target_at, query_at)
-    return Columns(in_query, in_target, kinds == b"=", query_at, target_at)
 
 
 def mended(draft: Draft, truth: bytes, random: np.random.Generator) -> Draft:
@@ -60,7 +32,7 @@ def spoilt(draft: Draft, random: np.random.Generator) -> Draft:
     call_at = np.arange(count).repeat(np.array([1, 1, 2, 0])[kinds])
     new = (kinds[call_at] == 1) | (np.diff(call_at, prepend=-1) == 0)
     bases = np.frombuffer(draft.bases, np.uint8)[call_at]
-    bases[new] = random.choice(LETTERS, int(new.sum()))
+    bases[new] = random.choice(LETTERS[:4], int(new.sum()))
     return _with(draft, bases, call_at, -30 * rate * random.random())
 
 
