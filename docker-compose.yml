@@ -39,6 +39,7 @@ services:
   watcher:
     <<: *confined
     profiles: [watch]
+    restart: on-failure  # The watch of a single run ends when that run does.
     pull_policy: build
     image: porecall:client
     build: {context: ., target: client}

@@ -108,7 +108,7 @@ def test_records_fit_their_signal_and_all_accounts_agree(lab, tmp_path_factory, 
     for path in out.rglob("*.[bs]am"):
         with pysam.AlignmentFile(path, check_sq=False) as file:
             groups = {group["ID"]: group for group in file.header["RG"]}
-            for line in (line for line in file if not line.is_secondary):
+            for line in (line for line in file.fetch(until_eof=True) if not line.is_secondary):
                 check_record(line, reads)
                 assert line.has_tag("MM") == ("modbase_models=" in groups[line.get_tag("RG")]["DS"])
                 assert line.has_tag("MM") == on["modified"]

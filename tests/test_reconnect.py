@@ -14,6 +14,9 @@ from processes import client, fastq_records, start, wait_until
 from signal_files import noise_reads, write_pod5
 from stand_in import POISON
 
+#: Steps take many reads at once, so that little would be owed after the first outcome.
+BARE = porecall.Steps(trim=False, split=False)
+
 
 def bases(outcomes):
     return [call.bases for outcome in outcomes for call in outcome.calls]
@@ -22,7 +25,7 @@ def bases(outcomes):
 def test_a_private_server_that_dies_is_started_again(r9_reads, caplog):
     reads, others = [one.read for one in r9_reads], set(psutil.Process().children())
     with porecall.Basecaller(threads=1, batchsize=1) as caller:
-        expected, outcomes = bases(caller.call(reads)), caller.call(reads)
+        expected, outcomes = bases(caller.call(reads, steps=BARE)), caller.call(reads, steps=BARE)
         first = next(outcomes)
         (child,) = set(psutil.Process().children()) - others
         child.kill()
@@ -55,7 +58,7 @@ def test_every_read_arrives_through_a_tiny_queue_and_an_engine_that_stalls(store
         ) as server,
         porecall.Basecaller(server=server.address) as caller,
     ):
-        assert len(bases(caller.call(reads))) == 50
+        assert len(bases(caller.call(reads, steps=BARE))) == 50
     assert "lost" not in caplog.text
 
 
@@ -66,7 +69,7 @@ def test_a_frozen_server_is_given_up_and_asked_again(store, monkeypatch, caplog)
         stand_in("--models", store, "--batchsize", 2, "--threads", 1) as server,
         porecall.Basecaller(server=server.address) as caller,
     ):
-        expected, outcomes = bases(caller.call(reads)), caller.call(reads)
+        expected, outcomes = bases(caller.call(reads, steps=BARE)), caller.call(reads, steps=BARE)
         first = next(outcomes)
         server.process.send_signal(signal.SIGSTOP)
         threading.Timer(3, server.process.send_signal, [signal.SIGCONT]).start()
@@ -89,7 +92,7 @@ def test_a_segment_that_crashes_the_server_fails_only_its_read(store):
     (keeper := threading.Thread(target=restart_five_times)).start()
     try:
         with porecall.Basecaller(server=servers[0].address, retry_s=60) as caller:
-            records = [outcome.records[0] for outcome in caller.call(reads)]
+            records = [outcome.records[0] for outcome in caller.call(reads, steps=BARE)]
         keeper.join()
         assert servers[-1].process.poll() is None
     finally:
@@ -106,7 +109,7 @@ def test_a_replica_with_other_weights_stops_the_job(tmp_path, store, dorado_fold
     reads = noise_reads([30_000] * 30)
     import_model(dorado_folder, tmp_path, write_pod5(tmp_path / "a.pod5", reads[:1]))
     with stand_in("--models", store, "--batchsize", 2, "--threads", 1) as first:
-        outcomes = (caller := porecall.Basecaller(server=first.address)).call(reads)
+        outcomes = (caller := porecall.Basecaller(server=first.address)).call(reads, steps=BARE)
         next(outcomes)
     other = stand_in("--models", tmp_path, listen=first.address)
     with other, caller, pytest.raises(porecall.ModelError, match="another fingerprint"):

@@ -31,6 +31,7 @@ from porecall_models.train import train as train_network
 from porecall_server.base_codes import spell
 from porecall_server.model_file import read_model
 from porecall_server.runtime import open_session
+from porecall_server.store import Store
 from real_data import ROOT
 
 TINY = ["--set", "network.width=16", "network.layers=1", "training.batch_chunks=4"]
@@ -338,6 +339,15 @@ def test_a_checkpoint_with_one_changed_weight_or_a_later_format_is_refused(tiny_
             read_checkpoint(tmp_path / name)
 
 
+def test_an_export_takes_no_bundled_models_place_or_origin_unasked(tmp_path):
+    checkpoint = ROOT / "models/checkpoints/porecall_r9.4.1@v1.ckpt"
+    export(checkpoint, "--models", tmp_path)
+    (card,) = (each.card for each in Store(tmp_path).scan().values() if not each.bundled)
+    assert (card.name, card.tier, card.origin) == ("my_porecall_r9.4.1@v1", "", "")
+    with pytest.raises(UsageError, match="is bundled"):
+        export(checkpoint, "--models", tmp_path, "--name", "causalcall_r9.4.1@v2")
+
+
 def test_export_takes_settings_and_replaces_nothing_unasked(tiny_run, tmp_path):
     options = [tiny_run, "--models", tmp_path, "--name", "2024"]
     export(*options)
@@ -388,7 +398,7 @@ def test_without_pytorch_one_line_names_the_extra(data, tiny_run, tmp_path, pack
     command = [sys.executable, "-c", script, *given, "-o", tmp_path / "out.onnx"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 2
-    assert done.stderr == "error: this needs torch: pip install 'porecall[train]'\n"
+    assert done.stderr == "error: this needs torch: install porecall with its [train] extra\n"
 
 
 def test_a_run_stored_in_the_first_formats_still_resumes(tmp_path):

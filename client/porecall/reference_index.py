@@ -16,7 +16,7 @@ def open_index(**options: Any) -> Any:
     try:
         import mappy
     except ImportError:
-        raise UsageError("aligning needs mappy: pip install 'porecall[align]'") from None
+        raise UsageError("aligning needs mappy: install porecall with its [align] extra") from None
     if not (index := mappy.Aligner(preset="map-ont", **options)):
         raise PorecallError("minimap2 could not index the reference")
     return index

@@ -196,7 +196,8 @@ class Stream(Generic[ItemT, AnswerT]):
         elif isinstance(arrival, str):
             self._begin(lane, at_s, arrival)
         elif arrival.is_final:
-            refusal = f"{self._connection.endpoint} refused the work: {arrival.cause}"
+            server = "it" if len(self._lanes) > 1 else self._connection.endpoint
+            refusal = f"{server} refused the work: {arrival.cause}"
             lane.close()
             lane.refuse(None, ServerError(refusal), at_s)
             self._take_back(lane, lane.held)

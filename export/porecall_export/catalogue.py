@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 from porecall.chemistry import CHEMISTRIES, chemistry_of, describe
@@ -80,8 +81,11 @@ def _caller(text: str, chemistry: str, models: list[Published]) -> Published:
     if fitting:
         others = " or ".join(sorted({model.chemistry for model in fitting}))
         raise UsageError(f"there is no {text} for {chemistry}; it needs --chemistry {others}")
+    own = [model for model in callers if model.chemistry == chemistry]
+    names = {name for one in own for name in (one.name, one.name.rpartition("_")[2], one.kind)}
+    near = "".join(f"did you mean {name}? If not, " for name in get_close_matches(text, names, 1))
     raise UsageError(
-        f"there is no model {text!r} to download; {_SEE_LIST}. For a newer one, use "
+        f"there is no model {text!r} to download; {near}{_SEE_LIST}. For a newer one, use "
         "`dorado download` and then `basecall-models import`"
     )
 

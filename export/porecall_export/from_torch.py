@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="model.KEY=VALUE",
         help="override the config's [model] table, as in model.beam_width=1",
     )
-    add("--force", action="store_true", help="replace a model file that exists")
+    add("--force", action="store_true", help="replace a model of that name")
 
 
 def export(arguments: argparse.Namespace, store: Path) -> Path:
@@ -33,6 +33,7 @@ def export(arguments: argparse.Namespace, store: Path) -> Path:
         arguments.checkpoint,
         [*arguments.set, *name],
         arguments.dataset,
-        lambda name: arguments.output or store / f"{name}.onnx",
+        arguments.output,
+        store,
         arguments.force,
     )

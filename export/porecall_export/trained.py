@@ -1,7 +1,7 @@
 """Turns a checkpoint into a model file: calibrated, and checked against PyTorch's output."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -20,7 +20,7 @@ from porecall_export.revisers import export_reviser
 from porecall_export.torch_graph import require_alike, to_onnx
 from porecall_models.calling import Runner, torch_runner
 from porecall_models.checkpoint import read_checkpoint
-from porecall_models.config import with_settings
+from porecall_models.config import Config, with_settings
 from porecall_models.dataset import Dataset, read_dataset
 from porecall_models.networks.nanoreviser import NanoReviser
 from porecall_models.networks.one_pass import OnePass
@@ -30,6 +30,7 @@ from porecall_server.agreement import synthetic_reads
 from porecall_server.lowering.cpu import CpuNetwork
 from porecall_server.model_file import write_model
 from porecall_server.runtime import open_session
+from porecall_server.store import bundled_models
 from porecall_server.tasks.basecall import BasecallTask
 
 log = logging.getLogger(__name__)
@@ -45,16 +46,17 @@ def export_checkpoint(
     path: Path,
     settings: Sequence[str],
     dataset_path: Path | None,
-    destination: Callable[[str], Path],
+    output: Path | None,
+    store: Path,
     force: bool,
 ) -> Path:
-    """`destination` gives the file to write, from the model's name."""
+    """Write the model to `output`, or else into the store, and give its path."""
     if strange := [one for one in settings if not one.strip().startswith("model.")]:
         raise UsageError(f"only [model] settings can change at export, unlike {strange[0]!r}")
     checkpoint = read_checkpoint(path)
-    config = with_settings(msgspec.to_builtins(checkpoint.config), settings)
+    config = _as_own(checkpoint.config, settings, into_store=not output, force=force)
     card = replace(checkpoint, config=config).card()
-    output = destination(card.name)
+    output = output or store / f"{card.name}.onnx"
     if output.suffix != ".onnx":
         raise UsageError(f"a model file's name must end in .onnx, unlike {output}")
     if output.exists() and not force:
@@ -75,6 +77,25 @@ def export_checkpoint(
     else:
         card = msgspec.structs.replace(calibrate(graph, card), quality=checkpoint.quality)
     return _write(output, graph, card)
+
+
+def _as_own(trained: Config, settings: Sequence[str], into_store: bool, force: bool) -> Config:
+    """Apply the settings. What was trained from a bundled model's config must neither take that
+    model's place unasked, nor claim its origin."""
+    bundled = {each.card.name: each.card for each in bundled_models() if each.card}
+    config = with_settings(msgspec.to_builtins(trained), settings)
+    name, resets = config.model.name, []
+    if name in bundled and (force or not into_store):
+        return config
+    if name in bundled:
+        if name != trained.model.name:
+            raise UsageError(f"{name} is bundled; give another --name, or --force to hide it")
+        log.info("%s is bundled, so this one is named my_%s; --name changes that", name, name)
+        settings = [*settings, f'model.name="my_{name}"']
+    if lenders := [card for card in bundled.values() if card.origin == trained.model.origin]:
+        resets = ['model.origin=""', 'model.licence=""']
+        resets += ['model.tier=""'] * any(card.tier == trained.model.tier for card in lenders)
+    return with_settings(msgspec.to_builtins(trained), [*resets, *settings])
 
 
 def _write(output: Path, graph: onnx.ModelProto, card: ModelCard) -> Path:

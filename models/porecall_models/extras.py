@@ -13,4 +13,6 @@ def needs_train_extra() -> Iterator[None]:
     except ModuleNotFoundError as error:
         if error.name not in ("torch", "edlib"):
             raise
-        raise UsageError(f"this needs {error.name}: pip install 'porecall[train]'") from None
+        raise UsageError(
+            f"this needs {error.name}: install porecall with its [train] extra"
+        ) from None

@@ -35,7 +35,8 @@ def parser() -> Parser:
         action="append",
         default=[],
         metavar="NAME",
-        help="what clients get for its chemistry if they name no model; can be repeated",
+        help="by its full name: what clients get for its chemistry if they name no model; can be "
+        "repeated",
     )
     add(
         "--device",

@@ -61,6 +61,8 @@ def _reporting(path: Path) -> Iterator[None]:
         yield
     except (OSError, DecodeError, ModelError) as error:
         cause = "it is damaged or not ONNX" if isinstance(error, DecodeError) else error
+        if path.suffix == ".ckpt":
+            cause = "it is a checkpoint; make a model of it with `basecall-models export`"
         raise ModelError(f"cannot use the model file {path}: {cause}") from None
 
 
