@@ -1,94 +1,97 @@
-"""What each format and step adds to the whole command, with the bundled model, on one core.
+"""What each input, format and step costs in the whole command, with the bundled model, on one core.
 
-    python benchmarks/features.py --reads R9_READS --reference FASTA [--only NAME...]
-
-Times are the processor's, for the client and its server together, so that other work on the machine
-matters little. Each is the least of its rounds.
+Times are the processor's, for the client and its server together, and the least of their rounds.
+With --growth it times 10,000 short reads and 100,000 instead, by the clock.
 """
 
 import argparse
+import itertools
 import os
+import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from measuring import BIN, count_samples, in_pieces, renamed, repeated, write_blow5, write_pod5
+import numpy as np
+
+from measuring import (
+    BIN,
+    count_samples,
+    in_pieces,
+    measure,
+    renamed,
+    repeated,
+    write_blow5,
+    write_pod5,
+)
 from porecall import read_files
 from signal_files import write_fast5
 from startup import cpu_seconds
 
-BARE = "--no-trim", "--disable-read-splitting"
+MODEL = "porecall_r9.4.1@v1"
+CLIENT = BIN / "basecall-client", "--force", "--model", MODEL
+BARE = "--no-trim --disable-read-splitting"
 SHORT_SAMPLES = 4300
+CASES = {
+    "POD5 to BAM, no steps": f"a.pod5 -o a.bam {BARE}",
+    "Short reads": f"short.pod5 -o a.bam {BARE}",
+    "One read": f"long.pod5 -o a.bam {BARE}",
+    "BLOW5": f"a.blow5 -o a.bam {BARE}",
+    "FAST5": f"a.fast5 -o a.bam {BARE}",
+    "SAM with moves": f"a.pod5 -o a.sam --emit-moves {BARE}",
+    "FASTQ.gz": f"a.pod5 -o a.fastq.gz {BARE}",
+    "Summary and report": f"a.pod5 -o a.bam --summary a.txt --report a.html {BARE}",
+    "Splitting and trimming": "a.pod5 -o a.bam",
+    "Those and 96 barcodes, to a folder": "a.pod5 -o a/ --kit-name EXP-NBD196 --min-qscore 7",
+    "The same on short reads": "short.pod5 -o b/ --kit-name EXP-NBD196 --min-qscore 7",
+    "Alignment": f"a.pod5 -o a.bam --reference reference {BARE}",
+}
+PROGRAM = f"""import porecall
+with porecall.Basecaller("{MODEL}") as caller:
+    for outcome in caller.call(porecall.read_files("a.pod5")): pass"""
 
 
-def cases(reference):
-    """Each one's input, output and options."""
-    return {
-        "bare": ("a.pod5", "a.bam", *BARE),
-        "short reads": ("short.pod5", "a.bam", *BARE),
-        "short reads, all steps": (
-            "short.pod5",
-            "b/",
-            "--kit-name",
-            "EXP-NBD196",
-            "--report",
-            "a.html",
-        ),
-        "BLOW5": ("a.blow5", "a.bam", *BARE),
-        "FAST5": ("a.fast5", "a.bam", *BARE),
-        "SAM with moves": ("a.pod5", "a.sam", "--emit-moves", *BARE),
-        "FASTQ.gz": ("a.pod5", "a.fastq.gz", *BARE),
-        "split and trim": ("a.pod5", "a.bam"),
-        "96 barcodes, folder": ("a.pod5", "a/", "--kit-name", "EXP-NBD196", "--min-qscore", 7),
-        "summary and report": (
-            "a.pod5",
-            "a.bam",
-            "--summary",
-            "a.txt",
-            "--report",
-            "a.html",
-            *BARE,
-        ),
-        "alignment": ("a.pod5", "a.bam", "--reference", reference, *BARE),
-    }
+def costs(reads, rounds):
+    for write, suffix in (write_pod5, "pod5"), (write_blow5, "blow5"), (write_fast5, "fast5"):
+        write(Path(f"a.{suffix}"), reads)
+    whole = replace(reads[0], signal=np.concatenate([read.signal for read in reads]))
+    write_pod5(Path("long.pod5"), [whole])
+    write_pod5(Path("short.pod5"), list(renamed(in_pieces([whole], SHORT_SAMPLES))))
+    commands = {case: [*CLIENT, *words.split()] for case, words in CASES.items()}
+    commands["The Python API, splitting and trimming"] = [sys.executable, "-c", PROGRAM]
+    times = [[cpu_seconds(command) for command in commands.values()] for _ in range(rounds)]
+    least = np.min(times, axis=0)
+    print(f"{count_samples(reads):,} samples")
+    for case, seconds in zip(commands, least, strict=True):
+        print(f"| {case} | {seconds:.1f} | {seconds / least[0] - 1:+.0%} |")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reads", type=Path, required=True)
-    parser.add_argument("--reference", type=Path, required=True)
-    parser.add_argument("--samples", type=float, default=20e6)
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--only", nargs="+", help="names of cases")
-    given = parser.parse_args()
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    reads = repeated(list(read_files(given.reads)), given.samples)
-    reference = given.reference.resolve()
-    short = list(renamed(in_pieces(reads, SHORT_SAMPLES)))
-    with tempfile.TemporaryDirectory() as name:
-        os.chdir(folder := Path(name))
-        chosen = {k: v for k, v in cases(reference).items() if not given.only or k in given.only}
-        for write, suffix in (write_pod5, "pod5"), (write_blow5, "blow5"), (write_fast5, "fast5"):
-            write(folder / f"a.{suffix}", reads)
-        write_pod5(folder / "short.pod5", short)
-        rates = dict.fromkeys(chosen, 0.0)
-        for _ in range(given.rounds):
-            for case, (source, output, *options) in chosen.items():
-                model = "--model", "porecall_r9.4.1@v1"
-                command = [
-                    BIN / "basecall-client",
-                    source,
-                    "-o",
-                    output,
-                    "--force",
-                    *model,
-                    *options,
-                ]
-                samples = count_samples(short if source == "short.pod5" else reads)
-                rates[case] = max(rates[case], samples / cpu_seconds(command))
-        for case, rate in rates.items():
-            added = f"{rates['bare'] / rate - 1:+.0%}" if "bare" in rates else ""
-            print(f"{case:24} {rate / 1e3:6.0f} k samples/s  {added}")
+def growth(reads):
+    pieces = in_pieces(reads, SHORT_SAMPLES)
+    for count in 10_000, 100_000:
+        short = list(renamed(itertools.islice(itertools.cycle(pieces), count)))
+        signal = write_pod5(Path(f"{count}.pod5"), short)
+        run = measure([*CLIENT, signal, "-o", "a.bam"], os.sched_getaffinity(0))
+        print(f"| {count:,} | {run.seconds:.1f} | {run.own_mb:.0f} MB | {run.children_mb:.0f} MB |")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--reads", type=Path, required=True, help="R9.4.1, repeated to --samples")
+    parser.add_argument("--reference", type=Path, required=True)
+    parser.add_argument("--samples", type=float, default=15e6)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--growth", action="store_true")
+    given = parser.parse_args()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    found, reference = (
+        repeated(list(read_files(given.reads)), given.samples),
+        given.reference.resolve(),
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        Path("reference").symlink_to(reference)
+        if given.growth:
+            growth(found)
+        else:
+            costs(found, given.rounds)
