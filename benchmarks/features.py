@@ -38,6 +38,8 @@ CASES = {
     "One read": f"long.pod5 -o a.bam {BARE}",
     "BLOW5": f"a.blow5 -o a.bam {BARE}",
     "FAST5": f"a.fast5 -o a.bam {BARE}",
+    "Single-read FAST5": f"single -o a.bam {BARE}",
+    "SLOW5 text": f"a.slow5 -o a.bam {BARE}",
     "SAM with moves": f"a.pod5 -o a.sam --emit-moves {BARE}",
     "FASTQ.gz": f"a.pod5 -o a.fastq.gz {BARE}",
     "Summary and report": f"a.pod5 -o a.bam --summary a.txt --report a.html {BARE}",
@@ -54,6 +56,10 @@ with porecall.Basecaller("{MODEL}") as caller:
 def costs(reads, rounds):
     for write, suffix in (write_pod5, "pod5"), (write_blow5, "blow5"), (write_fast5, "fast5"):
         write(Path(f"a.{suffix}"), reads)
+    write_blow5(Path("a.slow5"), reads)
+    Path("single").mkdir()
+    for read in reads:
+        write_fast5(Path("single", f"{read.read_id}.fast5"), [read], single=True)
     whole = replace(reads[0], signal=np.concatenate([read.signal for read in reads]))
     write_pod5(Path("long.pod5"), [whole])
     write_pod5(Path("short.pod5"), list(renamed(in_pieces([whole], SHORT_SAMPLES))))
