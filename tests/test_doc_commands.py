@@ -115,3 +115,8 @@ def test_the_first_example_of_evaluation_runs_as_written(tmp_path):
     for command in commands(ROOT / "docs/evaluation.md")[:3]:
         run(*shlex.split(command), cwd=tmp_path)
     assert (tmp_path / "report.html").exists()
+
+
+def test_inputs_may_follow_the_names_of_modified_bases():
+    given = cli._parse(shlex.split("--modified-bases 5mC 6mA@v1.0 a.pod5 run/ more -o a.bam"))
+    assert (given.modified_bases, given.inputs) == (["5mC", "6mA@v1.0"], ["a.pod5", "run/", "more"])

@@ -1,5 +1,7 @@
 """--shard, --read-ids and --max-reads."""
 
+from pathlib import Path
+
 import pytest
 
 import porecall
@@ -116,8 +118,11 @@ def test_a_job_from_before_the_steps_goes_on_without_them(caller, monkeypatch):
     with monkeypatch.context() as released:
         released.setattr(Steps, "settings", lambda self: {})
         with pytest.raises(ZeroDivisionError):
-            caller.call_files("in", "a.fastq", progress=lambda totals, _: 1 / (3 - totals.reads))
+            caller.call_files("in", "a.sam", progress=lambda totals, _: 1 / (3 - totals.reads))
+    Path("genome.fa").write_text(">a\nACGT\n")
+    with pytest.raises(UsageError, match="--reference was not given"):
+        caller.call_files("in", "a.sam", steps=Steps(reference="genome.fa"))
     real = porecall.api.Chain
     monkeypatch.setattr("porecall.api.Chain", lambda steps: chains.append(steps) or real(steps))
-    assert caller.call_files("in", "a.fastq").reads == 36
+    assert caller.call_files("in", "a.sam").reads == 36
     assert chains == [Steps(trim=False, split=False)]

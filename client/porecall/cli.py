@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import re
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SOME_FAILED = 3
+_PATH = re.compile(r"[/\\]|\.[a-z]+5$", re.IGNORECASE)
 _NO_OUTPUT = "name an output with -o (see basecall-client --help)"
 _NEEDS = {
     "calls": "revise",
@@ -150,9 +152,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     words = iter(argv)
     joined = [f"{word}={next(words, '')}" if word == "--mm2-opts" else word for word in words]
     arguments = parser().parse_intermixed_args(joined)
-    # --modified-bases takes every word after it, and so the inputs if they come next.
-    while len(names := arguments.modified_bases or []) > 1 and os.path.exists(names[-1]):  # noqa: PTH110
-        arguments.inputs.insert(0, names.pop())
+    if not arguments.inputs and len(names := arguments.modified_bases or []) > 1:
+        # That option takes every word after it. The last is an input, and so is any with a path.
+        arguments.inputs = [word for word in names[1:-1] if _PATH.search(word)] + names[-1:]
+        arguments.modified_bases = [word for word in names if word not in arguments.inputs]
     if not arguments.inputs:
         raise UsageError("name an input (see basecall-client --help)")
     for option, needed in _NEEDS.items():

@@ -23,8 +23,8 @@ from porecall.writers.recovery import (
 
 log = logging.getLogger(__name__)
 
-#: Journals from before reads were trimmed, split and aligned lack these settings.
-_BEFORE_STEPS = "--no-trim", "--disable-read-splitting", "the checksum of --reference"
+#: Journals from before reads were trimmed and split by default lack these settings.
+_BEFORE_STEPS = "--no-trim", "--disable-read-splitting"
 
 #: Is told the fingerprints that are wanted, by name.
 AskServer = Callable[[Mapping[str, str]], Catalogue]
@@ -125,8 +125,11 @@ def _changed_setting(before: Start, now: Start) -> str:
             return ", ".join(map(str, value[:3])) + (", ..." if value[3:] else "")
         return "given" if value is True else str(value) if value else "not given"
 
+    lacking: list[str] = [*_BEFORE_STEPS] if _predates_steps(before) else []
+    if lacking and before.settings.get("--reference"):  # It was then only for --methylated.
+        lacking.append("the checksum of --reference")
     for option in {**before.settings, **now.settings}:
-        if option in _BEFORE_STEPS and _predates_steps(before):
+        if option in lacking:
             continue
         was, value = before.settings.get(option) or None, now.settings.get(option) or None
         if isinstance(was, list) and isinstance(value, list):
