@@ -116,7 +116,7 @@ def test_threads_keep_within_a_containers_quota(tmp_path, monkeypatch):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mappy", None)
-    with pytest.raises(UsageError, match=r"porecall\[align\]"):
+    with pytest.raises(UsageError, match=r"its \[align\] extra"):
         basecall_eval("calls.fq")
 
 
