@@ -69,6 +69,10 @@ class Read:
     #: Set where the input holds a call and no signal.
     existing: "Existing | None" = None
 
+    @property
+    def is_calibrated(self) -> bool:
+        return math.isfinite(self.pa_offset) and 0 < self.pa_scale < math.inf
+
     @classmethod
     def from_picoamps(cls, read_id: str, current_pa: ArrayLike, run: Run) -> "Read":
         """A read from current that is calibrated already. It is rounded as a sequencer would."""
@@ -178,6 +182,10 @@ class Barcode:
     sequence: str = ""
     #: A sample sheet's name for it.
     alias: str = ""
+
+    @property
+    def shown_name(self) -> str:
+        return self.alias or self.name
 
 
 UNCLASSIFIED = Barcode("unclassified")

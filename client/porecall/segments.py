@@ -1,6 +1,5 @@
 """Cuts a read into overlapping segments, and stitches their calls back together by moves."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -69,8 +68,7 @@ def prepare(read: Read, card: ModelCard) -> PreparedRead:
         raise Uncallable(State.FAILED, "the signal is not a one-dimensional array of int16")
     if len(read.signal) < MIN_SAMPLES:
         raise Uncallable(State.FILTERED, "too short")
-    calibrated = math.isfinite(read.pa_offset) and 0 < read.pa_scale < math.inf
-    if isinstance(card.scaling, PicoampScaling) and not calibrated:
+    if isinstance(card.scaling, PicoampScaling) and not read.is_calibrated:
         raise Uncallable(State.FAILED, "no valid calibration to picoamperes")
     adapter = rna.adapter_samples(read.signal, card.chemistry) if card.is_rna else 0
     strand = replace(read, signal=read.signal[adapter:]) if adapter else read

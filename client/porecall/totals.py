@@ -51,7 +51,7 @@ class Totals:
                 self.bases += len(record.call.bases)
                 self.mapped += bool(record.alignments)
                 if record.barcode:
-                    self.barcodes[record.barcode.alias or record.barcode.name] += 1
+                    self.barcodes[record.barcode.shown_name] += 1
                 if record.call.revised is False:
                     _count(self.unchanged, record.reason)
                 elif record.reason:

@@ -1,6 +1,5 @@
 """Cuts a called read into excerpts, between windows, so that no site's answer depends on a cut."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -88,7 +87,7 @@ def _in_order_of_bases(read: Read, call: Call, chunked: bool) -> tuple[NDArray[n
 
 def _scaling(read: Read, call: Call) -> tuple[float, float]:
     """The basecaller's shift and scale of the raw signal."""
-    if math.isfinite(read.pa_offset) and 0 < read.pa_scale < math.inf:
+    if read.is_calibrated:
         return call.shift_pa / read.pa_scale - read.pa_offset, call.scale_pa / read.pa_scale
     return find_scaling(read, call.model.scaling)
 

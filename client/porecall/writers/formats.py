@@ -108,7 +108,7 @@ class Fasta(Format):
                 + ("" if call.revised is None else f" revised={int(call.revised)}")
             )
         if barcode:
-            name, alias = escaping.word(barcode.name), escaping.word(barcode.alias or barcode.name)
+            name, alias = escaping.word(barcode.name), escaping.word(barcode.shown_name)
             words += f" barcode={name} barcode_alias={alias}"
         return f"{entry.name} {words.strip()}".rstrip()
 

@@ -133,7 +133,7 @@ def _as_found(group: ReadGroup, run: Run) -> ReadGroup:
 def _barcoded(group: ReadGroup, barcode: Barcode) -> ReadGroup:
     own = {
         "SM": barcode.name,
-        "al": barcode.alias or barcode.name,
+        "al": barcode.shown_name,
         "BC": barcode.sequence,
         "bk": barcode.kit,
     }

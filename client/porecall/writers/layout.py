@@ -18,7 +18,7 @@ def _word(text: str, absent: str) -> str:
 
 def label(barcode: Barcode | None) -> str:
     """The name of a barcode's folder."""
-    return _word(barcode.alias or barcode.name, "") if barcode else ""
+    return _word(barcode.shown_name, "") if barcode else ""
 
 
 @functools.lru_cache(4096)

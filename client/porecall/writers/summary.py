@@ -54,7 +54,7 @@ def _or_dash(text: str) -> str:
 def _barcode(record: Record) -> str:
     if not (one := record.barcode):
         return "\t-\t-\t-"
-    return f"\t{cell(one.name)}\t{_or_dash(one.kit)}\t{cell(one.alias or one.name)}"
+    return f"\t{cell(one.name)}\t{_or_dash(one.kit)}\t{cell(one.shown_name)}"
 
 
 def _alignment(record: Record) -> str:
