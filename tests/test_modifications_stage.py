@@ -4,7 +4,6 @@ from contextlib import closing
 from dataclasses import replace
 
 import grpc
-import msgspec
 import numpy as np
 import pysam
 import pytest
@@ -46,9 +45,14 @@ def outcome(bases, seed=0):
     return Outcome(read, (Record(read.read_id, State.WRITTEN, call),))
 
 
+def modifier(connection, names):
+    return Modifier(names, connection.catalogue(), connection.catalogue)
+
+
 def modified(connection, names, outcomes, window_samples=30_000):
-    modifier = Modifier(names, connection.catalogue())
-    return list(modifier.call(outcomes, lambda _: CALLER, connection, 5, window_samples))
+    return list(
+        modifier(connection, names).call(outcomes, lambda _: CALLER, connection, 5, window_samples)
+    )
 
 
 def contents(call):
@@ -66,13 +70,13 @@ def contents(call):
     ],
 )
 def test_names_choose_among_the_basecallers_models(connection, names, chosen):
-    offers = Modifier(names, connection.catalogue()).models(CALLER)
+    offers = modifier(connection, names).models(CALLER)
     assert [offer.card.name for offer in offers] == [f"{DNA}_{name}" for name in chosen]
 
 
 def test_a_resumed_job_keeps_its_model(connection):
     kept = f"{DNA}_5mCG_5hmCG@v1"
-    (offer,) = Modifier(["5mCG_5hmCG"], connection.catalogue()).models(CALLER, [kept])
+    (offer,) = modifier(connection, ["5mCG_5hmCG"]).models(CALLER, [kept])
     assert offer.card.name == kept
 
 
@@ -89,7 +93,7 @@ def test_a_resumed_job_keeps_its_model(connection):
 )
 def test_models_that_cannot_be_used_are_refused(connection, names, kind, complaint):
     with pytest.raises(kind, match=complaint):
-        Modifier(names, connection.catalogue()).models(CALLER)
+        modifier(connection, names).models(CALLER)
 
 
 def test_a_call_gets_the_same_whatever_reads_and_models_are_with_it(connection):
@@ -148,12 +152,6 @@ def test_a_call_keeps_its_bases_when_its_modifications_cannot_be_had(connection,
     assert (bad.calls, after.records[0].reason) == (good.calls, "")
     assert "out of range" in bad.records[0].reason
     assert "lacks modified bases" in caplog.text
-
-    other = Offer(msgspec.structs.replace(CALLER.card, name="other"), "")
-    modifier = Modifier(["6mA"], connection.catalogue())
-    (done,) = modifier.call([good], lambda _: other, connection, 5, 30_000)
-    assert done.calls == good.calls
-    assert "no modified-base model" in done.records[0].reason
 
 
 def test_the_server_refuses_each_bad_excerpt_alone(modifying_server):

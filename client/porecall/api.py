@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -134,11 +134,17 @@ class Basecaller:
             "--ignore-chemistry": self._ignore_chemistry,
         } | (revise.settings() if revise else {})
         start = _start(paths, chosen, steps, selector, settings)
-        with open_job(chosen, start, self._connection.catalogue) as past:
+        # Replicas come and go, so a job runs on the very catalogue that its journal was held to.
+        ask = lru_cache(1)(lambda pairs: self._connection.catalogue(dict(pairs)))
+
+        def catalogue(wanted: Mapping[str, str]) -> Catalogue:
+            return ask(frozenset(wanted.items()))
+
+        with open_job(chosen, start, catalogue) as past:
             if past.predates_steps:
                 steps = Steps(trim=False, split=False)
-            chain, catalogue = Chain(steps), self._connection.catalogue(fingerprints(past.groups))
-            source = self._calling(catalogue, chain, revise)
+            chain = Chain(steps)
+            source = self._calling(catalogue(fingerprints(past.groups)), chain, revise)
             return FileJob(past, source, selector, progress).run(rounds, chosen)
 
     def _check_open(self) -> None:
@@ -184,7 +190,7 @@ class Basecaller:
             choice or self._new_choice(catalogue, reviser),
             chain,
             reviser,
-            Modifier(names, catalogue) if names else None,
+            Modifier(names, catalogue, self._connection.catalogue) if names else None,
         )
 
 

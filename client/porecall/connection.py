@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from porecall.card import ModelCard
 from porecall.discovery import Discovery
 from porecall.errors import ModelError, ServerError
+from porecall.notices import Notices
 from porecall.replica import CONNECT_S, Endpoint, Replica
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.discovery = Discovery(endpoint)
+        self.notices = Notices()
         #: The window in all of its catalogues.
         self.window_samples = 0
         #: The most replicas that have answered at once. With fewer, one may yet come back.

@@ -119,11 +119,11 @@ class Discovery:
             ]
         return [*reached, True].index(True)
 
-    def drop(self, replica: Replica) -> None:
-        """It has failed. Its channel closes when its last stream ends."""
+    def drop(self, replica: Replica) -> bool:
+        """It has failed; say whether that is news. Its channel closes when its last stream ends."""
         with self._changed:
             if self._replicas.get(replica.key) is not replica:
-                return
+                return False
             del self._replicas[replica.key]
             now_s = time.monotonic()
             was_short = now_s - self._found_s.pop(replica.key) < _SHORT_LIFE_S
@@ -135,6 +135,7 @@ class Discovery:
                         for search in name, place:
                             search.pause_s = _FIRST_PAUSE_S
                             search.due_s = now_s + (_SHORT_LIFE_S if was_short else _FIRST_PAUSE_S)
+        return True
 
     def close(self) -> None:
         with self._changed:

@@ -78,8 +78,9 @@ class Stream(Generic[ItemT, AnswerT]):
         #: The last fault, and the time since the first, if nothing has been answered since.
         self._trouble: PorecallError | None = None
         self._away_s = 0.0
-        #: What has been logged, so that a fault which repeats is told once.
-        self._told: set[str] = set()
+        self._notices = connection.notices
+        #: Whether it was this stream that told of the wait, and so is to tell of its end.
+        self._told_of_wait = False
 
     def window(self, samples: int) -> int:
         """Scale a window that suits the catalogue's one replica to all that are at work."""
@@ -117,6 +118,7 @@ class Stream(Generic[ItemT, AnswerT]):
         self._unsent_samples = 0
 
     def close(self) -> None:
+        self._end_wait()
         while self._lanes:
             self._lanes.popitem()[1].close()
 
@@ -226,9 +228,8 @@ class Stream(Generic[ItemT, AnswerT]):
             self._lose(lane, cause)
         elif self._answers:
             self._trouble, self._away_s = None, 0.0
-            self._told.discard(lane.replica.address)
-            if _ALL in self._told:
-                self._told.remove(_ALL)
+            self._notices.forget(lane.replica.address)
+            if self._end_wait():
                 log.info("%s is back", self._connection.endpoint)
 
     def _answer(self, number: int, answer: AnswerT | Fault) -> None:
@@ -263,7 +264,8 @@ class Stream(Generic[ItemT, AnswerT]):
 
     def _lose(self, lane: Lane, cause: str) -> None:
         self._close(lane)
-        self._connection.discovery.drop(lane.replica)
+        # Another stream may have met this loss long before, and seen the replica come back.
+        is_fresh = self._connection.discovery.drop(lane.replica)
         is_orderly = cause == wire.STOPPING  # That casts no suspicion on what was in flight.
         if not is_orderly:
             self._broke_s = time.monotonic()
@@ -274,24 +276,26 @@ class Stream(Generic[ItemT, AnswerT]):
         self._trouble, address = ServerError(cause), lane.replica.address
         # Replicas that are all stuck may well be lost and found in turn.
         if all(one.is_closed for one in self._lanes.values()) or self._away_s > STUCK_S:
-            self._wait_for(self._trouble)
-        elif self._is_news(address):
+            self._wait_for(self._trouble, is_fresh)
+        elif is_fresh and self._notices.is_news(address):
             level = logging.INFO if is_orderly else logging.WARNING
             log.log(level, "lost a replica at %s (%s); the others take its work", address, cause)
 
-    def _is_news(self, subject: str) -> bool:
-        is_news = subject not in self._told
-        self._told.add(subject)
-        return is_news
-
-    def _wait_for(self, trouble: PorecallError) -> None:
+    def _wait_for(self, trouble: PorecallError, is_fresh: bool = True) -> None:
         server = self._connection.endpoint
-        if self._is_news(_ALL):
+        if is_fresh and self._notices.is_news(_ALL):
+            self._told_of_wait = True
             limit = f" for up to {self._retry_s:g} s" if self._retry_s < math.inf else ""
             log.warning("lost %s (%s); trying again%s", server, trouble, limit)
         self._trouble = trouble
         if self._away_s >= self._retry_s:
             raise ServerError(f"gave up on {server} after {self._retry_s:g} s: {trouble}")
+
+    def _end_wait(self) -> bool:
+        if had_told := self._told_of_wait:
+            self._told_of_wait = False
+            self._notices.forget(_ALL)
+        return had_told
 
     def _tick(self, now_s: float) -> None:
         # Time that the caller spent elsewhere does not count, as no replica was looked for in it.
@@ -328,8 +332,8 @@ class Stream(Generic[ItemT, AnswerT]):
         refusals = {lane: lane.refusal(route, now_s) for lane in self._lanes.values()}
         if None in refusals.values():
             for lane, refusal in refusals.items():
-                if refusal and self._is_news(f"{lane.replica.key}: {refusal}"):
-                    log.warning("going on without %s: %s", lane.replica.address, refusal)
+                if refusal and self._notices.is_news(text := f"{lane.replica.address}: {refusal}"):
+                    log.warning("going on without %s", text)
             return
         if refusal := next(iter(refusals.values()), None):
             if len(refusals) >= self._connection.most_replicas and not discovery.lacks_a_name:

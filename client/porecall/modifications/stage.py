@@ -1,8 +1,8 @@
 """Adds the probabilities of modified bases to calls, with one model after another."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from porecall.choice import NoModel
 from porecall.connection import Catalogue, Connection, Offer
-from porecall.errors import UsageError
+from porecall.errors import ServerError, UsageError
 from porecall.modifications.excerpts import Excerpt, cut_excerpts
 from porecall.modifications.names import choose_models, section
 from porecall.modifications.sites import Places
@@ -28,13 +28,18 @@ _MAX_WARNINGS = 10
 
 
 class Modifier:
-    """Each name is a model's, in full or as 5mCG_5hmCG or 5mCG_5hmCG@v2."""
+    """Each name is a model's, in full or as 5mCG_5hmCG or 5mCG_5hmCG@v2.
 
-    def __init__(self, names: Sequence[str], catalogue: Catalogue) -> None:
+    `refresh` asks the server anew, in case a model that is lacking has been added since.
+    """
+
+    def __init__(
+        self, names: Sequence[str], catalogue: Catalogue, refresh: Callable[[], Catalogue]
+    ) -> None:
         self._names = [part for name in names for part in name.replace(",", " ").split()]
         if not self._names:
             raise UsageError("a modified-base model's name is empty; give one such as 5mCG_5hmCG")
-        self._catalogue = catalogue
+        self._catalogue, self._refresh = catalogue, refresh
         #: By the basecaller's name.
         self._models: dict[str, list[Offer]] = {}
         self._warned: set[str] = set()
@@ -43,7 +48,12 @@ class Modifier:
         """Raises NoModel if one is lacking. `kept` names those that a resumed job chose before."""
         name = caller.card.name
         if name not in self._models:
-            self._models[name] = choose_models(kept or self._names, name, self._catalogue)
+            try:
+                self._models[name] = choose_models(kept or self._names, name, self._catalogue)
+            except NoModel:
+                with suppress(ServerError):
+                    self._catalogue = self._refresh()
+                self._models[name] = choose_models(kept or self._names, name, self._catalogue)
             for offer in self._models[name]:
                 log.info("modified bases by %s", offer.card.name)
         return self._models[name]
@@ -56,7 +66,10 @@ class Modifier:
         retry_s: float,
         window_samples: int,
     ) -> Iterator[Outcome]:
-        """Yield each outcome in order. A call that a model fails on is kept, with a reason."""
+        """Yield each outcome in order. A call that a model fails on is kept, with a reason.
+
+        `choose` gives only basecallers that have their `models`.
+        """
 
         def works(called: Iterable[Outcome], turn: int) -> Iterator[Work[Excerpt]]:
             return (self._plan(outcome, choose(outcome.read.run), turn) for outcome in called)
@@ -73,11 +86,7 @@ class Modifier:
         read = outcome.read
         if isinstance(caller, str) or not outcome.calls:
             return Work(read, lambda _: outcome)
-        try:
-            model = self.models(caller)[turn]
-        except NoModel as error:
-            bare = tuple(self._without(record, str(error)) for record in outcome.records)
-            return Work(read, lambda _: replace(outcome, records=bare))
+        model = self.models(caller)[turn]
         cuts = {
             record: cut_excerpts(read, record.call, model.card)
             for record in outcome.records
