@@ -204,6 +204,7 @@ def test_names_mean_what_they_do_to_dorado(text, chemistry, names):
         (["sup,5mCG", "--chemistry=r9"], "there is one for .*sup@v3.3"),
         (["hac,5mC"], "which has 4mC_5mC, 5mCG_5hmCG"),
         (["hac", "--chemistry=r10"], "must name one of"),
+        (["--list", "hac,nothing"], "no model 'hac,nothing'"),
     ],
 )
 def test_a_wrong_name_gets_advice_before_anything_is_fetched(tmp_path, mirror, arguments, advice):
@@ -217,3 +218,17 @@ def test_reads_tell_the_chemistry(r9_file, capsys):
     rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
     assert ["dna_r9.4.1_e8_hac@v3.3", "dna_r9.4.1_e8"] in rows
     assert {chemistry for _, chemistry in rows} == {"dna_r9.4.1_e8"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "names"),
+    [
+        (["hac@v5"], [R10_HAC, "rna004_130bps_hac@v5.0.0"]),
+        (["SUP", "--chemistry=r9"], ["dna_r9.4.1_e8_sup@v3.3", "dna_r9.4.1_e8_sup@v3.6"]),
+        (["hac@v5,6mA@v2", R10_HAC], [R10_HAC, f"{R10_HAC}_6mA@v2"]),
+    ],
+)
+def test_a_name_narrows_the_list_and_fetches_nothing(mirror, capsys, arguments, names):
+    assert cli.main(["download", "--list", *arguments]) == 0
+    assert sorted(capsys.readouterr().out.split()[2::2]) == names
+    assert not mirror.requests

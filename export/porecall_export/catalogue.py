@@ -54,6 +54,20 @@ def resolve(text: str, chemistries: Iterable[str] = ()) -> list[Published]:
     return found
 
 
+def search(text: str, models: list[Published]) -> list[Published]:
+    """All that a name can mean, in any version. After commas come modified-base models."""
+
+    first, *others = (part.strip() for part in text.split(","))
+    found = _matching(first, models)
+    if others := [part for part in others if part]:
+        own = [one for part in others for one in _matching(part, models)]
+        own = [one for one in own if any(one.caller == caller.name for caller in found)]
+        found = [caller for caller in found if any(one.caller == caller.name for one in own)] + own
+    if not found:
+        raise UsageError(f"there is no model {text!r} to download; {_SEE_LIST}")
+    return found
+
+
 def chemistry_named(text: str) -> str:
     """A chemistry's name, or a part of it that only one has, such as rna004."""
     names = [chemistry.name for chemistry in CHEMISTRIES]
@@ -75,7 +89,7 @@ def chemistries_in(reads: Path) -> list[str]:
 
 def _caller(text: str, chemistry: str, models: list[Published]) -> Published:
     callers = [model for model in models if not model.caller]
-    fitting = _matching(re.sub("^auto", "hac", text.lower()), callers)
+    fitting = _matching(text, callers)
     if own := [model for model in fitting if model.chemistry == chemistry]:
         return max(own, key=lambda model: model.version)
     if fitting:
@@ -91,8 +105,7 @@ def _caller(text: str, chemistry: str, models: list[Published]) -> Published:
 
 
 def _modification(text: str, caller: Published, models: list[Published]) -> Published:
-    named = _in_full(text, models)
-    fitting = [named] if named else _matching(text, models)
+    fitting = _matching(text, models)
     if own := [model for model in fitting if model.caller == caller.name]:
         return max(own, key=lambda model: model.version)
     kinds = sorted({model.kind for model in models if model.caller == caller.name})
@@ -109,4 +122,7 @@ def _in_full(text: str, models: list[Published]) -> Published | None:
 
 
 def _matching(text: str, models: list[Published]) -> list[Published]:
+    if named := _in_full(text, models):
+        return [named]
+    text = re.sub("^auto", "hac", text.lower())
     return [model for model in models if can_mean(text, model.kind, model.version)]

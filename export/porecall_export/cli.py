@@ -7,6 +7,7 @@ from pathlib import Path
 
 from porecall.command import Parser, run_command
 from porecall.errors import UsageError
+from porecall.list_options import NOT_A_SETTING, parse_with_lists
 from porecall_export import from_torch
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ def parser() -> Parser:
     downloading.set_defaults(handler=_download)
     add = downloading.add_argument
     add("names", nargs="*", metavar="NAME", help="in full, or as hac, sup@v5.0.0 or hac,5mCG_5hmCG")
-    add("--list", action="store_true", help="show what can be downloaded")
+    add("--list", action="store_true", help="show what can be downloaded, or all that NAME fits")
     source = downloading.add_mutually_exclusive_group()
     source.add_argument("--chemistry", help="what a short name is for; default: R10.4.1 at 5 kHz")
     source.add_argument("--data", type=Path, metavar="READS", help="take the chemistry from these")
@@ -96,9 +97,10 @@ def _download(arguments: argparse.Namespace, store: Path) -> None:
     if arguments.data:
         chemistries = catalogue.chemistries_in(arguments.data)
     if arguments.list:
-        rows = [(model.name, model.chemistry) for model in catalogue.published()]
-        wanted = [row for row in rows if row[1] in chemistries or not chemistries]
-        _print_table([("NAME", "CHEMISTRY"), *wanted])
+        models = [m for m in catalogue.published() if m.chemistry in chemistries or not chemistries]
+        found = {model for name in arguments.names for model in catalogue.search(name, models)}
+        rows = [(model.name, model.chemistry) for model in models if model in found or not found]
+        _print_table([("NAME", "CHEMISTRY"), *rows])
         return
     if not arguments.names:
         raise UsageError("name a model to download, such as hac, or see them all with --list")
@@ -126,8 +128,12 @@ def _export(arguments: argparse.Namespace, store: Path) -> None:
     log.info("wrote %s", from_torch.export(arguments, store))
 
 
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    return parse_with_lists(parser().parse_args, argv, {"--set": NOT_A_SETTING})
+
+
 def main(argv: Sequence[str]) -> int:
-    arguments = parser().parse_args(argv)
+    arguments = _parse(argv)
     from porecall_server.store import default_store
 
     arguments.handler(arguments, arguments.models or default_store())
