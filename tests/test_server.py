@@ -251,3 +251,10 @@ def test_a_second_server_cannot_share_a_port(server):
 def test_wrong_usage_of_the_server_gets_one_line(arguments, message):
     (line,) = run("basecall-server", *arguments, status=2).stderr.splitlines()
     assert message in line
+
+
+def test_a_default_model_may_be_a_shorthand(store):
+    defaults = "--default-model", "HAC@v5", "--default-model", "causalcall"
+    with Server("--models", store, "--threads", 1, *defaults) as server, connect(server) as channel:
+        models = BasecallerStub(channel).ListModels(pb.ListModelsRequest(), timeout=60).models
+    assert {model.name for model in models if model.is_default} == {R10_HAC, "causalcall_r9.4.1@v2"}

@@ -9,7 +9,7 @@ from porecall.chemistry import chemistry_of, could_fit, describe, other_callers,
 from porecall.connection import Catalogue, Offer
 from porecall.errors import ModelError, PorecallError, UsageError
 from porecall.reads import Run
-from porecall.shorthand import can_mean
+from porecall.shorthand import cards_named
 
 log = logging.getLogger(__name__)
 
@@ -126,11 +126,9 @@ def _named(catalogue: Catalogue, wanted: str) -> Sequence[Offer]:
     """The models that a full name or a shorthand such as hac@v5 can mean."""
     if wanted in catalogue.faults:
         raise ModelError(catalogue.faults[wanted])
-    text, offers = wanted.strip().lower(), catalogue.offers
-    found = [offer for offer in offers if offer.card.name == wanted]
-    found = found or [offer for offer in offers if offer.card.name.lower() == text]
-    found = found or [o for o in offers if can_mean(text, o.card.tier, o.card.version)]
-    if not found:
+    offers = catalogue.offers
+    names = {card.name for card in cards_named(wanted, [offer.card for offer in offers])}
+    if not (found := [offer for offer in offers if offer.card.name in names]):
         raise UsageError(
             f"there is no model {wanted!r}; the models are: {_names(offers) or 'none'}; "
             "add one with `basecall-models download` or `basecall-models import`"

@@ -35,8 +35,8 @@ def parser() -> Parser:
         action="append",
         default=[],
         metavar="NAME",
-        help="by its full name: what clients get for its chemistry if they name no model; can be "
-        "repeated",
+        help="a full name, or a shorthand such as sup@v5: what clients get for its chemistry if "
+        "they name no model; can be repeated",
     )
     add(
         "--device",
@@ -94,7 +94,7 @@ def main(argv: Sequence[str], engine_class: "type[Engine] | None" = None) -> int
         engine = open_engine(arguments, engine_class=engine_class)
         from porecall_server.check import check
 
-        return 0 if check(engine, arguments.default_model) else 1
+        return 0 if check(engine, engine.store.full_names(arguments.default_model)) else 1
     arguments.listen = str(Address.parse(arguments.listen))
     calls_closed, metrics_closed = closed_ports(arguments)
     limit_blas_threads()
@@ -177,7 +177,8 @@ def start(
     from porecall_server.store import describe
 
     workers = engine.workers["cpu"]
-    defaults = [*arguments.default_model, *(describe(path).name for path in model_files)]
+    defaults = engine.store.full_names(arguments.default_model)
+    defaults += [describe(path).name for path in model_files]
     for name in defaults:
         engine.load(Route(name, ""))
     log.info("%d threads on %s; models from %s", workers, engine.device, engine.store.folder)

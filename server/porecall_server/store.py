@@ -1,6 +1,7 @@
 """Finds model files: the bundled ones, and those in the user's store."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -9,6 +10,7 @@ import platformdirs
 
 from porecall.card import ModelCard
 from porecall.errors import ModelError
+from porecall.shorthand import cards_named
 from porecall_server.model_file import read_card
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -45,6 +47,16 @@ class Store:
         """The models there are now, by the name in their card. Later places take precedence."""
         own = map(describe, [*_model_files(self.folder), *self._extra_files])
         return {model.name: model for model in [*bundled_models(), *own]}
+
+    def full_names(self, texts: Sequence[str]) -> list[str]:
+        """A shorthand gives each chemistry's newest model. What means none is left as it is."""
+        cards, names = [model.card for model in self.scan().values() if model.card], []
+        for text in texts:
+            named = cards_named(text, cards)
+            named = [card for card in named if card.task == "basecall"] or named
+            named.sort(key=lambda card: card.version)
+            names += list({card.chemistry: card.name for card in named}.values()) or [text]
+        return list(dict.fromkeys(names))
 
 
 def bundled_models() -> list[StoredModel]:
