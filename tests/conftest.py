@@ -13,6 +13,7 @@ def _no_user_files(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PORECALL_MODELS", str(tmp_path_factory.mktemp("no_models")))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("PORECALL_ACCESS", raising=False)
         yield
 

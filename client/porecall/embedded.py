@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from porecall.errors import ModelError, ServerError, UsageError
+from porecall.errors import ServerError, UsageError
+from porecall.folder_models import model_file
 from porecall.replica import CLOSED, Door, Unreachable
 
 #: The kernel's limit on a Unix socket's path is 104 bytes on macOS.
@@ -93,16 +94,10 @@ class PrivateServer:
         self._child = None
 
     def _model_file(self, path: Path) -> str:
-        """A model file as it is, and a Dorado model's folder by way of a throwaway import."""
+        """A model file as it is, and a Dorado model's folder by way of an import."""
         if not path.is_dir():
             return str(path.resolve())
-        command = [*_module("porecall_export"), "import", "--models", self._folder.name]
-        imported = subprocess.run(
-            [*command, "--", str(path)], capture_output=True, text=True, errors="replace"
-        )
-        if imported.returncode:
-            raise ModelError(imported.stderr.strip().removeprefix("error: "))
-        return str(next(Path(self._folder.name).glob("*.onnx")))
+        return str(model_file(path, Path(self._folder.name), _module("porecall_export")))
 
     def __str__(self) -> str:
         return self.names[0]
