@@ -1,24 +1,24 @@
-"""Makes minimap2 indexes with its map-ont preset, through mappy."""
+"""Makes minimap2 indexes, through mappy."""
 
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from porecall.errors import PorecallError, UsageError
+from porecall.errors import UsageError
 
 #: minimap2's --eqx, for `extra_flags`: CIGARs then tell matches from mismatches.
 EQX = 0x4000000
 
 
-def open_index(**options: Any) -> Any:
-    """Takes the options of `mappy.Aligner`."""
+def open_index(name: object = "the reference", preset: str = "map-ont", **options: Any) -> Any:
+    """Takes the options of `mappy.Aligner`. `name` is for the user."""
     try:
         import mappy
     except ImportError:
         raise UsageError("aligning needs mappy: install porecall with its [align] extra") from None
-    if not (index := mappy.Aligner(preset="map-ont", **options)):
-        raise PorecallError("minimap2 could not index the reference")
+    if not (index := mappy.Aligner(preset=preset, **options)):
+        raise UsageError(f"minimap2 cannot load {name}")
     return index
 
 

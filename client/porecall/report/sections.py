@@ -11,6 +11,7 @@ from porecall.report.flow_cells import FLOW_CELLS, likeliest
 from porecall.report.markup import Html, document, section, table, tag
 from porecall.report.plots import COLOURS, Points, histogram, keyed, line_plot, round_step, short
 from porecall.report.tally import BLANK, STEPS, Tally
+from porecall.totals import counted
 
 Numbers = NDArray[Any]
 
@@ -48,10 +49,6 @@ def _percent(part: float, whole: float) -> str:
     return "<0.1%" if 0 < share < 0.05 else ">99.9%" if 99.95 <= share < 100 else f"{share:.1f}%"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _bar(part: float, longest: float, colour: int = 0) -> Html:
     return tag("div", class_=f"bar s{colour}", style=f"width:{100 * part / max(longest, 1):.1f}%")
 
@@ -71,9 +68,9 @@ def _left_out(count: int, most: int, noun: str) -> str:
 
 def _alarm(tally: Tally, bad_files: Sequence[str]) -> str:
     failed = sum(reads for _, reads, *_ in tally.fates.rows("state", state="failed"))
-    faults = [f"{_counted(failed, 'read')} failed."] if failed else []
+    faults = [f"{counted(failed, 'read')} failed."] if failed else []
     if bad_files:
-        faults.append(f"{_counted(len(bad_files), 'file')} could not be read to the end.")
+        faults.append(f"{counted(len(bad_files), 'file')} could not be read to the end.")
     return tag("p", " ".join(faults), class_="alarm") if faults else ""
 
 
@@ -106,7 +103,7 @@ def _account(tally: Tally, bad_files: Sequence[str]) -> Html:
         figures = f"{reads:,}", _percent(reads, total), f"{called:,}"
         rows.append([label, *figures, _bar(reads, total, colour)])
     rows.append([tag("b", "All"), f"{total:,}", _percent(total, total), f"{bases:,}", _bar(0, 1)])
-    note = f"The input had {_counted(inputs, 'read')}."
+    note = f"The input had {counted(inputs, 'read')}."
     if split:
         note += f" Splitting {split:,} of them made {total:,} in all."
     parts = [_wide(table(["Outcome", "Reads", "Share", "Bases", ""], rows))]
@@ -211,7 +208,7 @@ def _lengths(tally: Tally) -> str:
     }
     note = "Reads of the N50 length or more hold half of the bases."
     if beyond := reads[lengths > edges[-1]].sum():
-        note += f" The plots leave out the longest {_counted(beyond, 'read')}."
+        note += f" The plots leave out the longest {counted(beyond, 'read')}."
     plots = (
         histogram([_binned(lengths, weights, edges)], list(edges), "Length in bases", name, marker)
         for name, weights, marker in (
@@ -273,7 +270,7 @@ def _alignment(tally: Tally) -> str:
     total = sum(row[1] for row in contigs)
     listed = [row for row in contigs if row[0] != "*"]
     if rest := listed[_MAX_CONTIGS:]:
-        others = _counted(len(rest), "other"), *(sum(row[at] for row in rest) for at in (1, 2))
+        others = counted(len(rest), "other"), *(sum(row[at] for row in rest) for at in (1, 2))
         listed[_MAX_CONTIGS:] = [others]
     listed += [("Not mapped", *row[1:]) for row in contigs if row[0] == "*"]
     rows = [[name, f"{n:,}", _percent(n, total), short(bases, "b")] for name, n, bases in listed]

@@ -14,6 +14,7 @@ from porecall.command import Parser, positive_int
 from porecall.errors import UsageError
 from porecall.readers.sequence_files import read_reference
 from porecall.reads import Alignment, Outcome, Record
+from porecall.reference_index import open_index
 from porecall.steps.records import Written, rewrite
 
 log = logging.getLogger(__name__)
@@ -28,18 +29,12 @@ _MAX_KMER, _MAX_WINDOW = 28, 255
 class Aligner:
     def __init__(self, reference: Path, options: str = "") -> None:
         chosen = _parse(options)
-        try:
-            import mappy
-        except ImportError:
-            raise UsageError(
-                "--reference needs mappy: install porecall with its [align] extra"
-            ) from None
         _check(reference)
         log.info("loading %s", reference)
         self._with_secondary = chosen.secondary == "yes"
-        self._index = mappy.Aligner(str(reference), chosen.x, chosen.k, chosen.w, best_n=chosen.N)
-        if not self._index:
-            raise UsageError(f"{reference}: minimap2 cannot load this as a reference")
+        self._index = open_index(
+            reference, chosen.x, fn_idx_in=str(reference), k=chosen.k, w=chosen.w, best_n=chosen.N
+        )
 
     @cached_property
     def contigs(self) -> dict[str, int]:
