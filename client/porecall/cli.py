@@ -3,13 +3,13 @@
 import argparse
 import logging
 import os
-import re
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from porecall.command import Parser, positive_int, run_command
 from porecall.errors import UsageError
+from porecall.list_options import parse_with_lists
 
 if TYPE_CHECKING:
     from porecall.steps.chain import Steps
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SOME_FAILED = 3
-_PATH = re.compile(r"[/\\]|\.[a-z]+5$", re.IGNORECASE)
+_LISTS = {"--modified-bases": r"[/\\]|\.([a-z]+5|tar|t?gz)$"}
 _NO_OUTPUT = "name an output with -o (see basecall-client --help)"
 _NEEDS = {
     "calls": "revise",
@@ -39,7 +39,7 @@ def parser() -> Parser:
         "2 wrong usage, or no model fits; 3 finished, but some files or reads failed.",
     )
     parser.add_version()
-    parser.add_argument("inputs", nargs="*", metavar="INPUT", help="files, or folders to search")
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files, or folders to search")
 
     add = parser.add_argument
     add("--watch", action="store_true", help="follow a run, or a folder of runs, as it is written")
@@ -151,13 +151,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     # argparse would take a value such as "-xsplice" for an option.
     words = iter(argv)
     joined = [f"{word}={next(words, '')}" if word == "--mm2-opts" else word for word in words]
-    arguments = parser().parse_intermixed_args(joined)
-    if not arguments.inputs and len(names := arguments.modified_bases or []) > 1:
-        # That option takes every word after it. The last is an input, and so is any with a path.
-        arguments.inputs = [word for word in names[1:-1] if _PATH.search(word)] + names[-1:]
-        arguments.modified_bases = [word for word in names if word not in arguments.inputs]
-    if not arguments.inputs:
-        raise UsageError("name an input (see basecall-client --help)")
+    arguments = parse_with_lists(parser().parse_intermixed_args, joined, _LISTS)
     for option, needed in _NEEDS.items():
         if vars(arguments)[option] not in (None, False) and not vars(arguments)[needed]:
             raise UsageError(f"{_flag(option)} needs {_flag(needed)}")

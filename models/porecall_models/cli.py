@@ -8,14 +8,28 @@ from typing import Any
 
 from porecall.command import Parser, positive_int, run_command
 from porecall.errors import UsageError
+from porecall.list_options import NO_SIGN, NOT_A_SETTING, parse_with_lists
 from porecall_models import simulate
 from porecall_models.extras import needs_train_extra
 
 _SOME_FILES_FAILED = 3
 _REVISERS_ONLY = "calls", "model", "stand_in", "partner", "methylated"
+_SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+_LISTS = {
+    "--set": NOT_A_SETTING,
+    "--reference": r"\.(pod5|fast5|[sb]low5|tar|tar\.gz|tgz)$|[/\\]$",
+    "--calls": r"\.(pod5|[sb]low5)$",
+    **dict.fromkeys(("--hold-out", "--model", "--partner", "--methylated"), NO_SIGN),
+}
 
 
 def main(argv: Sequence[str]) -> int:
+    arguments = _parse(argv)
+    with needs_train_extra():
+        return int(arguments.handler(arguments) or 0)
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = Parser(
         prog="basecall-train",
         description="Train basecalling models. With no command, train is meant.",
@@ -27,9 +41,7 @@ def main(argv: Sequence[str]) -> int:
     _add_average(commands.add_parser("average", help="average the weights of checkpoints"))
     simulate.add_command(commands)
     named = not argv or argv[0] in (*commands.choices, "-h", "--help", "--version")
-    arguments = parser.parse_args(argv if named else ["train", *argv])
-    with needs_train_extra():
-        return int(arguments.handler(arguments) or 0)
+    return parse_with_lists(parser.parse_args, argv if named else ["train", *argv], _LISTS)
 
 
 def _add_prepare(parser: argparse.ArgumentParser) -> None:
@@ -41,11 +53,11 @@ def _add_prepare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="signal files, or folders of them")
     add("-o", "--output", type=Path, required=True, metavar="DATASET")
-    add("--reference", type=Path, nargs="+", action="extend", required=True, metavar="FASTA")
+    add("--reference", type=Path, required=True, metavar="FASTA", **_SEVERAL)
     caller = parser.add_mutually_exclusive_group().add_argument
     caller("--model", help="call with this model, by name or path")
     caller("--checkpoint", type=Path, help="call with this checkpoint")
-    caller("--calls", type=Path, nargs="+", metavar="FILE", help="use these existing calls")
+    caller("--calls", type=Path, metavar="FILE", help="use these existing calls", **_SEVERAL)
     add("--levels", type=Path, metavar="TABLE", help="k-mers and levels (default: for R9.4.1)")
     add("--chemistry", help="the reads' chemistry, whatever their files say")
     add(
@@ -57,11 +69,9 @@ def _add_prepare(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--hold-out",
-        nargs="+",
-        action="extend",
-        default=[],
         metavar="NAME",
         help="the runs, reads or contigs to hold out, or files that hold them",
+        **_SEVERAL,
     )
     add(
         "--validation-share",
@@ -102,7 +112,7 @@ def _prepare(arguments: argparse.Namespace) -> int:
     split = Split(arguments.split, arguments.hold_out, arguments.validation_share, arguments.seed)
     files = find_files(arguments.inputs)
     references, output = arguments.reference, arguments.output
-    inputs = [*files, *references, *(arguments.calls or [])]
+    inputs = [*files, *references, *arguments.calls]
     with new_files([output], inputs=inputs, force=arguments.force) as unfinished:
         dataset, bad_files = prepare_dataset(files, references, drafter, table, split, chemistry)
         write_dataset(unfinished[output], dataset)
@@ -118,11 +128,9 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--config", default="small", help="a TOML file, or a bundled config (default: small)")
     add(
         "--set",
-        nargs="+",
-        action="extend",
-        default=[],
         metavar="TABLE.KEY=VALUE",
         help="override the config, as in training.steps=500",
+        **_SEVERAL,
     )
     add("--seed", type=int, help="short for --set training.seed=SEED")
     add("--init", type=Path, metavar="CHECKPOINT", help="fine-tune, starting from these weights")
@@ -130,14 +138,17 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--device", default="auto", type=str.lower, help="auto, cpu, cuda or cuda:N")
     add("--threads", type=positive_int, default=1, metavar="N", help="CPU threads (default: 1)")
     add = parser.add_argument_group("the calls that a reviser learns from").add_argument
-    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-    add("--calls", type=Path, metavar="FILE", help="other callers' calls", **several)
-    add("--model", help="by name or path; the first is our own (default: bundled)", **several)
+    add("--calls", type=Path, metavar="FILE", help="other callers' calls", **_SEVERAL)
+    add("--model", help="by name or path; the first is our own (default: bundled)", **_SEVERAL)
     add("--stand-in", metavar="MODEL", help="an early model, to call the training reads for ours")
     add(
-        "--partner", type=Path, metavar="CHECKPOINT", help="a twin of --init, to average", **several
+        "--partner",
+        type=Path,
+        metavar="CHECKPOINT",
+        help="a twin of --init, to average",
+        **_SEVERAL,
     )
-    add("--methylated", metavar="SITES", help="dam, dcm, motifs or BED files", **several)
+    add("--methylated", metavar="SITES", help="dam, dcm, motifs or BED files", **_SEVERAL)
     add("--reference", type=Path, metavar="FASTA", help="the genome that a BED file is of")
 
 

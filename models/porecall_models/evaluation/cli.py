@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from porecall.command import Parser, positive_int, run_command
+from porecall.list_options import parse_with_lists
 from porecall_models.output_files import new_files
 
 _MOST_CALL_SETS = 100
 _MOST_THREADS = 1024
+_LISTS = {"--methylated": r"\.(f(ast)?[aq]|[sb]am)(\.gz)?$"}
 
 
 def _parser() -> Parser:
@@ -59,9 +61,9 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above zero")
 
 
-def main(argv: Sequence[str]) -> int:
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
-    arguments = parser.parse_intermixed_args(argv)
+    arguments = parse_with_lists(parser.parse_intermixed_args, argv, _LISTS)
     if len(arguments.calls) > _MOST_CALL_SETS:
         parser.error(
             f"each file is a call set, and {_MOST_CALL_SETS} is the most; join a run's files"
@@ -70,7 +72,11 @@ def main(argv: Sequence[str]) -> int:
         parser.error(f"--threads can be at most {_MOST_THREADS}")
     if arguments.html == Path("-"):
         parser.error("--html needs a file's name")
+    return arguments
 
+
+def main(argv: Sequence[str]) -> int:
+    arguments = _parse(argv)
     import msgspec
 
     from porecall_models.evaluation.consensus import ConsensusOptions
