@@ -7,6 +7,7 @@ import numpy as np
 from porecall.card import CtcDecoding, ModelCard, PicoampScaling
 from porecall.reads import Call, Outcome, Record, State
 from porecall.writers import Header, OutputOptions, open_output
+from porecall.writers.options import plan
 from signal_files import RUN, noise_reads
 
 CARD = ModelCard(
@@ -48,7 +49,7 @@ def uncalled(state, reason, seed=1):
 
 
 def write_all(outcomes, path, header=HEADER, **options):
-    with open_output(OutputOptions(path, **options), header) as output:
+    with open_output(plan(OutputOptions(path, **options)), header) as output:
         for outcome in outcomes:
             output.write(outcome)
     return path

@@ -104,8 +104,11 @@ def write_blow5(path, reads, record_compression="zlib", signal_compression="svb-
     return path
 
 
-def write_fast5(path, reads, vbz=False, single=False):
-    """Reads come back in the order of their ids, which is how HDF5 lists groups."""
+def write_fast5(path, reads, vbz=False, single=False, **options):
+    """Reads come back in the order of their ids, which is how HDF5 lists groups.
+
+    With the option libver="latest", only the HDF5 library can read the file.
+    """
     import h5py
     import vbz_h5py_plugin  # noqa: F401
 
@@ -118,7 +121,7 @@ def write_fast5(path, reads, vbz=False, single=False):
         for key, value in values.items():
             group.attrs[key] = np.bytes_(value.encode()) if isinstance(value, str) else value
 
-    with h5py.File(path, "w") as file:
+    with h5py.File(path, "w", **options) as file:
         shared = {}
         for read in reads:
             group = file.create_group("UniqueGlobalKey" if single else f"read_{read.read_id}")

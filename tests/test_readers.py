@@ -353,7 +353,7 @@ def test_a_pod5_that_shrinks_while_it_is_read_is_an_error(tmp_path):
 def test_when_hdf5_crashes_one_read_fails_and_the_rest_go_on(tmp_path):
     # Each read overfills the pipe, so the worker is never further than the next one.
     reads = by_id(noise_reads([600_000] * 4))
-    stream = read_file(write_fast5(tmp_path / "a.fast5", reads))
+    stream = read_file(write_fast5(tmp_path / "a.fast5", reads, libver="latest"))
     found = [next(stream)]
     for child in psutil.Process().children():
         if child.is_running() and "fast5_worker" in " ".join(child.cmdline()):

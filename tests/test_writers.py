@@ -296,7 +296,7 @@ def test_wrong_outputs_are_refused_before_any_work(tmp_path, monkeypatch, path, 
 
 def stop_early(options, committed, uncommitted=()):
     states = []
-    opened = open_output(options, HEADER, record=states.append)
+    opened = open_output(plan(options), HEADER, record=states.append)
     with pytest.raises(KeyboardInterrupt), opened as output:  # noqa: PT012
         for outcome in committed:
             output.write(outcome)
@@ -326,16 +326,16 @@ def test_an_unfinished_file_stands_at_its_last_commit_and_can_be_extended(tmp_pa
         "s.txt.partial": states[-1].extents["summary"].length,
     }
     assert len(rows(tmp_path / "s.txt.partial")) == 2
-    with open_output(options, HEADER, states) as output:
+    with open_output(plan(options), HEADER, states) as output:
         output.write(outcomes[2])
     assert [record[0] for record in load(path)] == [outcome.read.read_id for outcome in outcomes]
 
 
 def test_two_clients_cannot_share_an_output_and_a_dead_one_holds_no_lock(tmp_path):
-    die = "with open_output(OutputOptions('a.bam'), HEADER) as o: o.commit(); os._exit(9)"
+    die = "with open_output(plan(OutputOptions('a.bam')), HEADER) as o: o.commit(); os._exit(9)"
     assert client(f"import os\n{die}", cwd=tmp_path).returncode == 9
     assert [path.name for path in tmp_path.iterdir()] == ["a.bam.partial"]
-    with open_output(OutputOptions(tmp_path / "a.bam"), HEADER) as output:
+    with open_output(plan(OutputOptions(tmp_path / "a.bam")), HEADER) as output:
         output.write(called_outcomes([9])[0])
         output.commit()
         second = client("write_all(outcomes, 'a.bam', force=True)", cwd=tmp_path)
@@ -345,7 +345,10 @@ def test_two_clients_cannot_share_an_output_and_a_dead_one_holds_no_lock(tmp_pat
 
 def test_a_file_that_appears_meanwhile_is_not_overwritten(tmp_path):
     path = tmp_path / "a.sam"
-    with pytest.raises(PorecallError, match="appeared"), open_output(OutputOptions(path), HEADER):
+    with (
+        pytest.raises(PorecallError, match="appeared"),
+        open_output(plan(OutputOptions(path)), HEADER),
+    ):
         path.write_text("precious")
     assert path.read_text() == "precious"
     assert (tmp_path / "a.sam.partial").read_text().startswith("@HD")
@@ -355,7 +358,7 @@ def test_a_full_disk_names_the_file_and_leaves_it_at_its_last_commit(tmp_path):
     code = """
 import resource
 resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
-with open_output(OutputOptions("a.fastq"), HEADER) as output:
+with open_output(plan(OutputOptions("a.fastq")), HEADER) as output:
     output.write(outcomes[0])
     output.commit()
     output.write(called_outcomes([9000])[0])

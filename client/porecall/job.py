@@ -15,7 +15,9 @@ from porecall.choice import NoModel
 from porecall.errors import BadFileError, ServerError
 from porecall.journal import Commit, Group
 from porecall.ledger import DUPLICATE
-from porecall.readers.runs import Keep, Survey
+from porecall.readers import survey
+from porecall.readers.finding import FAST5_FORMATS, format_of
+from porecall.readers.runs import BRIEF_FILES, Keep, Survey
 from porecall.reads import NO_RUN, Outcome, Read, Run
 from porecall.resuming import Past
 from porecall.revising.reviser import Reviser
@@ -109,7 +111,7 @@ class FileJob:
 
     def run(self, rounds: Iterable[Round], chosen: Plan) -> Totals:
         faults: list[str] = []
-        with open_output(chosen.options, self._header, self._past.states, self._record) as output:
+        with open_output(chosen, self._header, self._past.states, self._record) as output:
             if self._past.states and not output.untouched:
                 log.info("resuming after %s", counted(self._ledger.totals().reads, "read"))
             try:
@@ -153,17 +155,20 @@ class FileJob:
         if this.is_retry:
             self._ledger.allow_retries()
         real = {path: Path(os.path.realpath(path)) for path in this.files}
-        skips, runs = self._survey(real)
+        skips = self._begin(real)
         present = [*real.values(), *self._leftovers]
         for message in self._ledger.settle_absent(present) if this.is_everything else this.faults:
             log.error("%s", message)
-        output.add_groups(self._choose(runs, must_fit=this.is_everything))
+        is_partial = self._add_groups(skips, real, output, must_fit=this.is_everything)
         if skips and self._source.reviser:
             self._source.reviser.load_calls()
         if skips and not output.untouched:
             output.open()
             output.commit()
-        self._deliver_all(self._source.call(self._reads(skips, real)), output)
+        reads = self._reads(skips, real)
+        if is_partial:
+            reads = self._with_late_groups(reads, output)
+        self._deliver_all(self._source.call(reads), output)
         if not this.is_everything:
             output.commit(finish_parts=True)
 
@@ -178,33 +183,67 @@ class FileJob:
             self._deliver_all(self._source.chain.finish(wanted()), output)
             self._ledger.end(str(_LEFTOVERS), reviser.fault)
 
-    def _survey(self, real: dict[Path, Path]) -> tuple[dict[Path, int], dict[Run, None]]:
-        """Find the files with work left, how many reads to skip in each, and their runs."""
-        skips: dict[Path, int] = {}
-        runs: dict[Run, None] = {}
-        selector, paths = self._selector, list(real)
+    def _begin(self, real: dict[Path, Path]) -> dict[Path, int]:
+        """Find the files with work left, and how many reads to skip in each."""
+        paths = list(real)
         # Second tries come last, so that they cannot take up all the time between frequent stops.
         # Under --max-reads, other reads would then take their places.
-        if not selector.max_reads:
+        if not self._selector.max_reads:
             paths.sort(key=lambda path: self._ledger.is_retry(real[path]))
-        for path in paths:
-            if (skip := self._ledger.begin(real[path])) is None:
+        skips = {path: self._ledger.begin(real[path]) for path in paths}
+        return {path: skip for path, skip in skips.items() if skip is not None}
+
+    def _add_groups(
+        self, skips: dict[Path, int], real: dict[Path, Path], output: Output, must_fit: bool
+    ) -> bool:
+        """Survey the files, and choose their runs' models. Tell whether the survey was partial."""
+        # A stream's header cannot be mended, and every shard must number its read groups alike.
+        is_brief = (
+            bool(self._past.journal)
+            and not self._selector.keep
+            and all(format_of(path.name) in FAST5_FORMATS for path in skips)
+        )
+        found = self._survey(skips, real, is_brief)
+        try:
+            groups = self._choose(found.runs, must_fit)
+        except NoModel:
+            if not found.is_partial:
+                raise
+            found = self._survey(skips, real, is_brief=False)
+            groups = self._choose(found.runs, must_fit)
+        output.add_groups(groups)
+        if self._expected_reads is None or found.reads is None:
+            self._expected_reads = None
+        else:
+            self._expected_reads = self._selector.at_most(self._expected_reads + found.reads)
+        return found.is_partial
+
+    def _survey(self, skips: dict[Path, int], real: dict[Path, Path], is_brief: bool) -> Survey:
+        """The runs and the reads that are left. This takes the bad files out of `skips`.
+
+        It stops and never samples, so runs get their read groups in the same order either way.
+        """
+        runs: dict[Run, None] = {}
+        counts: list[int | None] = []
+        single_files, is_partial = 0, False
+        for path, skip in list(skips.items()):
+            if is_partial := is_partial or (is_brief and single_files == BRIEF_FILES):
+                counts.append(1 if format_of(path.name) == "fast5" else None)
                 continue
             try:
-                found = self._source.survey(path)
+                found = survey(path, is_brief) if is_brief else self._source.survey(path)
             except BadFileError as error:
                 log.error("%s", error)
                 self._ledger.end(str(real[path]), str(error))
+                del skips[path]
                 continue
-            skips[path] = skip
             runs |= dict.fromkeys(found.runs)
-            if self._expected_reads is None or found.reads is None:
-                self._expected_reads = None
-            else:
-                self._expected_reads += max(selector.share_of(found.reads) - skip, 0)
-        if self._expected_reads is not None:
-            self._expected_reads = selector.at_most(self._expected_reads)
-        return skips, runs
+            counts.append(found.reads and max(self._selector.share_of(found.reads) - skip, 0))
+            single_files += found.reads == 1
+            is_partial = found.is_partial
+        return Survey(
+            tuple(runs), None if None in counts else sum(filter(None, counts)), is_partial
+        )
 
     def _choose(self, runs: Iterable[Run], must_fit: bool) -> list[tuple[Run, ModelCard]]:
         """Give the new read groups."""
@@ -245,6 +284,14 @@ class FileJob:
             self._origins.append(_End(name, fault))
             self._end_files()
 
+    def _with_late_groups(self, reads: Iterable[Read], output: Output) -> Iterator[Read]:
+        met: set[Run] = set()
+        for read in reads:
+            if read.run not in met:
+                met.add(read.run)
+                output.add_groups(self._choose([read.run], must_fit=False))
+            yield read
+
     def _end_files(self) -> None:
         while self._origins and isinstance(end := self._origins[0], _End):
             self._origins.popleft()
@@ -277,6 +324,8 @@ class FileJob:
                 log.warning(
                     "read %r in %s: %s", read.read_id, read.file_name, news.records[0].reason
                 )
+        if self._recent.reads > (self._expected_reads or 0):  # Files had more than was guessed.
+            self._expected_reads = None
         if self._progress:
             self._progress(self._recent, self._expected_reads)
 

@@ -15,7 +15,7 @@ from types import ModuleType
 from porecall.errors import BadFileError
 from porecall.readers.faults import cause_of
 from porecall.readers.finding import ARCHIVES, FORMATS, find_files, format_of
-from porecall.readers.runs import Keep, Survey
+from porecall.readers.runs import BRIEF_FILES, Keep, Survey
 from porecall.readers.sequence_files import Entry
 from porecall.reads import Read
 
@@ -26,13 +26,15 @@ _NO_READS = "the file holds no reads"
 _ENDINGS = {".blow5": b"5WOLB", ".slow5": b"\n"}
 
 
-def survey(path: str | Path) -> Survey:
+def survey(path: str | Path, is_brief: bool = False) -> Survey:
     """A file's runs and number of reads, from its metadata alone.
 
-    A file that passes may still prove damaged when it is read.
+    A file that passes may still prove damaged when it is read. With `is_brief`, the survey of an
+    archive may be partial.
     """
-    with _opening(Path(path)) as reader:
-        found: Survey = reader.survey(Path(path))
+    with _opening(path := Path(path)) as reader:
+        is_brief = is_brief and format_of(path.name) == "fast5_tar"
+        found: Survey = reader.survey(path, BRIEF_FILES) if is_brief else reader.survey(path)
         if not found.runs:
             raise ValueError(_NO_READS)
         return found
@@ -44,9 +46,9 @@ def read_file(path: str | Path, skip: int = 0, keep: Keep | None = None) -> Iter
     A read whose id `keep` rejects is not decoded, and does not count towards `skip`.
     Raises `BadFileError` where the file cannot be read to its end, after the reads that are whole.
     """
-    with _opening(Path(path)) as reader:
+    with _opening(path := Path(path)) as reader:
         read = None
-        for read in reader.read(Path(path), skip, keep):
+        for read in reader.read(path, skip, keep):
             yield read
         if read is None and not skip and not keep:
             raise ValueError(_NO_READS)

@@ -2,12 +2,12 @@
 
 import contextlib
 from dataclasses import replace
-from typing import Any
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from porecall.readers.fast5_layout import text
 from porecall.readers.sequence_files import Entry, parse_fastq, starts_of
 
 #: Guppy before version 3 does not record its stride.
@@ -19,8 +19,8 @@ def stored_call(owner: h5py.Group, read_id: str) -> Entry | None:
     analyses = owner.get("Analyses", {})
     for name in sorted((one for one in analyses if one.startswith("Basecall_")), reverse=True):
         if "BaseCalled_template/Fastq" in (analysis := analyses[name]):
-            text = analysis["BaseCalled_template/Fastq"][()]
-            if entry := parse_fastq(text.encode() if isinstance(text, str) else bytes(text)):
+            fastq = analysis["BaseCalled_template/Fastq"][()]
+            if entry := parse_fastq(fastq.encode() if isinstance(fastq, str) else bytes(fastq)):
                 starts = None
                 # Without its moves, the call can still be placed.
                 with contextlib.suppress(KeyError, ValueError, TypeError, IndexError, OSError):
@@ -32,7 +32,7 @@ def stored_call(owner: h5py.Group, read_id: str) -> Entry | None:
 def _starts(owner: h5py.Group, analysis: h5py.Group, bases: int) -> NDArray[np.int64] | None:
     template = analysis["BaseCalled_template"]
     if "Move" in template:
-        named = _text(analysis.attrs.get("segmentation", "Segmentation_000")).split("/")[-1]
+        named = text(analysis.attrs.get("segmentation", "Segmentation_000")).split("/")[-1]
         first = owner[f"Analyses/{named}/Summary/segmentation"].attrs["first_sample_template"]
         stride = analysis["Summary/basecall_1d_template"].attrs.get("block_stride", _OLD_STRIDE)
         return starts_of(template["Move"][()], int(stride), int(first), bases)
@@ -47,7 +47,3 @@ def _starts(owner: h5py.Group, analysis: h5py.Group, bases: int) -> NDArray[np.i
     # The first event spells a whole k-mer, and each move adds a base at its far end.
     extra = bases - len(starts)
     return np.pad(starts, (extra // 2, extra - extra // 2), "edge") if 0 <= extra < 9 else None
-
-
-def _text(value: Any) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -1,15 +1,17 @@
 """Reads the FAST5 files in a tar archive, one at a time. No member's name is used as a path."""
 
 import logging
+import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from porecall.readers import fast5
+from porecall.readers.fast5_library import Packed, root_links
 from porecall.readers.faults import cause_of
 from porecall.readers.finding import format_of
 from porecall.readers.runs import Keep, Survey
@@ -39,13 +41,16 @@ def holds_fast5(path: Path) -> bool:
         return True
 
 
-def survey(path: Path) -> Survey:
+def survey(path: Path, max_single_files: float = math.inf) -> Survey:
     if path.stat().st_size > _LARGE_BYTES:
         log.info("looking through %s", path)
     runs: dict[Run, None] = {}
-    reads = 0
+    reads = single_files = 0
     try:
         for found in _from_each(path, lambda packed: [fast5.survey(packed)], logs=False):
+            if single_files == max_single_files:
+                return Survey(tuple(runs), None, is_partial=True)
+            single_files += found.reads == 1
             runs |= dict.fromkeys(found.runs)
             reads += found.reads or 0
     except ValueError:  # Reading meets the same fault, and reports it.
@@ -66,7 +71,7 @@ def calls(path: Path) -> Iterator[Entry]:
 
 
 def _from_each(
-    path: Path, load: Callable[[fast5.Packed], Iterable[_Result]], logs: bool = True
+    path: Path, load: Callable[[Packed], Iterable[_Result]], logs: bool = True
 ) -> Iterator[_Result]:
     """Raises `ValueError` at the end if anything could not be loaded."""
     first, count, last_name = "", 0, ""
@@ -102,7 +107,7 @@ def _format(member: Member) -> str | None:
 
 
 @contextmanager
-def _unpacked(member: Member) -> Iterator[fast5.Packed]:
+def _unpacked(member: Member) -> Iterator[Packed]:
     name = PurePosixPath(member.name).name
     if _format(member) != "fast5":
         raise ValueError("only FAST5 is read from an archive; unpack this first")
@@ -111,7 +116,7 @@ def _unpacked(member: Member) -> Iterator[fast5.Packed]:
     if member.size > _MAX_MEMBER_BYTES:
         raise ValueError(f"it is larger than {_MAX_MEMBER_BYTES >> 30} GiB; unpack it first")
     if member.size <= _MAX_HELD_BYTES:
-        yield fast5.Packed(name, b"".join(member.pieces()))
+        yield Packed(name, b"".join(member.pieces()))
         return
     number, place = tempfile.mkstemp(prefix="porecall-")
     try:
@@ -123,6 +128,9 @@ def _unpacked(member: Member) -> Iterator[fast5.Packed]:
                 except OSError as error:
                     cause = f"{tempfile.gettempdir()}: {error.strerror}"
                     raise OSError(f"cannot unpack {name!r} into {cause}; set TMPDIR") from None
-        yield fast5.Packed(name, Path(place))
+        packed = Packed(name, Path(place))
+        with suppress(ValueError):  # A worker that has seen the file removes it if we are killed.
+            root_links(packed)
+        yield packed
     finally:
         Path(place).unlink(missing_ok=True)

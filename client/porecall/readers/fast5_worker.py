@@ -1,9 +1,9 @@
 """The process in which HDF5 runs, for a damaged file can make it crash, spin or take all memory.
 
-A request is a file, the name of a method of `fast5_hdf.Reader`, and the index of a first read. The
+A request is a file, the name of a method of `LibraryReader`, and the index of a first read. The
 replies are the ids of the file's reads, and the method's result for each from that one on. With no
-index, the client answers the ids with the indices that it wants. In place of any reply may stand a
-`ValueError`. Both ways, messages are pickles.
+index, the client answers the ids with the indices that it wants. With no method, the one reply is
+the file's `root_links`. In place of any reply may stand a `ValueError`. Messages are pickles.
 """
 
 import contextlib
@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from porecall.readers.fast5 import Packed
-from porecall.readers.fast5_hdf import Reader, open_file
+from porecall.readers.fast5_hdf import LibraryReader, open_file, root_links
+from porecall.readers.fast5_library import Packed
 from porecall.readers.faults import cause_of
 
 #: For opening a file or loading one read. A read of a million samples takes under 0.1 s.
@@ -51,10 +51,13 @@ def serve() -> None:
         file.content.unlink(missing_ok=True)
 
 
-def _answer(file: Path | Packed, method: str, first: int | None) -> Iterator[object]:
+def _answer(file: Path | Packed, method: str | None, first: int | None) -> Iterator[object]:
     content = file.content if isinstance(file, Packed) else file
+    if not method:
+        yield _attempt(root_links, content)
+        return
     with contextlib.ExitStack() as stack:
-        reader = _attempt(lambda: Reader(stack.enter_context(open_file(content)), file.name))
+        reader = _attempt(lambda: LibraryReader(stack.enter_context(open_file(content)), file.name))
         if isinstance(reader, ValueError):
             yield reader
             return

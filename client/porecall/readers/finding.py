@@ -11,6 +11,7 @@ from porecall.errors import UsageError
 #: Each extension, and the module of this package that reads it.
 FORMATS = {".pod5": "pod5", ".fast5": "fast5", ".slow5": "slow5", ".blow5": "slow5"}
 ARCHIVES = ".tar", ".tar.gz", ".tgz"
+FAST5_FORMATS = "fast5", "fast5_tar"
 _KINDS = "POD5, FAST5, SLOW5 or BLOW5"
 
 
@@ -70,7 +71,7 @@ def files_below(names: Sequence[str | Path], is_named: Callable[[str], bool]) ->
 
 
 def _is_signal(name: str) -> bool:
-    return Path(name).suffix.lower() in FORMATS
+    return format_of(name) in FORMATS.values()
 
 
 def _refuse(error: OSError) -> None:

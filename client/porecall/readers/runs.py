@@ -15,7 +15,18 @@ _PROTOCOL_KEYS = ("protocol_name", "exp_script_name")
 _FLOW_CELL = re.compile(r"FLO[-_][A-Z]{3}[A-Z0-9]+(-ECO)?", re.IGNORECASE)
 _KIT = re.compile(r"(SQK|VSK)[-_][A-Z0-9]+(-[A-Z0-9]+)*", re.IGNORECASE)
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(\.\d+)?Z?(?:([+-]\d\d):?(\d\d))?")
+#: All that `run_from` looks for.
+RUN_KEYS = (
+    *_PROTOCOL_KEYS,
+    *("flow_cell_product_code", "flowcell_type", "sequencing_kit", "flow_cell_id", "sample_id"),
+    *("protocol_run_id", "acquisition_id", "run_id", "experiment_name", "protocol_group_id"),
+    *("system_name", "host_product_serial_number", "hostname", "sequencer_position", "device_id"),
+    *("protocol_start_time", "acquisition_start_time", "exp_start_time"),
+)
 
+#: A brief survey stops after this many single-read FAST5 files, since each costs half as much to
+#: survey as to read, and a run may have millions.
+BRIEF_FILES = 100
 
 #: Tells from its id whether a read is wanted.
 Keep = Callable[[str], bool]
@@ -28,15 +39,18 @@ class Survey:
     runs: tuple[Run, ...]
     #: None where only reading the whole file would tell.
     reads: int | None
+    #: Whether a brief survey stopped early, so that reading may meet other runs.
+    is_partial: bool = False
 
 
 def run_from(sample_rate_hz: float, fields: Mapping[str, str]) -> Run:
     """`fields` joins the context tags, the tracking id and, in POD5, the run's own columns."""
     if not 1 <= sample_rate_hz <= _MAX_SAMPLE_RATE_HZ:
         raise ValueError(f"impossible sample rate ({sample_rate_hz:g} Hz)")
+    texts = {key: fields.get(key, "").strip() for key in RUN_KEYS}
 
     def first(*keys: str) -> str:
-        values = (fields.get(key, "").strip() for key in keys)
+        values = [texts[key] for key in keys]
         return next((value for value in values if value not in ("", ".")), "")
 
     def product(pattern: re.Pattern[str], *keys: str) -> str:

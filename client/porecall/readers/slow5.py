@@ -5,7 +5,6 @@ import io
 import itertools
 import math
 import struct
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from porecall.chemistry import rates_agree
+from porecall.readers.compression import MAX_RECORD_BYTES, RECORD_CODECS, SIGNAL_CODECS
 from porecall.readers.faults import (
     check_calibration,
     check_length,
@@ -22,7 +22,6 @@ from porecall.readers.faults import (
     scale_of,
 )
 from porecall.readers.runs import Keep, Survey, run_from
-from porecall.readers.slow5_codecs import MAX_RECORD_BYTES, RECORD_CODECS, SIGNAL_CODECS
 from porecall.reads import Read
 
 _MAGIC, _END_MARKER = b"BLOW5\x01", b"5WOLB"
@@ -40,7 +39,7 @@ _CODES = {"float": "f", "double": "d", "char": "B", "enum": "B"} | {
 }
 #: An integer that is missing is stored as its type's largest.
 _MISSING = {code: (1 << 8 * struct.calcsize(code) - code.islower()) - 1 for code in "bBhHiIqQ"}
-_BAD_RECORD = (ValueError, struct.error, zlib.error, OverflowError, OSError)
+_BAD_RECORD = (ValueError, struct.error, OverflowError, OSError)
 
 
 def survey(path: Path) -> Survey:

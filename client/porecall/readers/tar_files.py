@@ -5,7 +5,6 @@ is cut between two members, and remembers every member that it has passed.
 """
 
 import gzip
-import io
 import posixpath
 import re
 import tarfile
@@ -13,6 +12,9 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
+
+from isal import igzip, isal_zlib
 
 _BLOCK = tarfile.BLOCKSIZE
 _PIECE_BYTES = 1 << 20
@@ -30,7 +32,7 @@ class Member:
     size: int
     #: Why its content is not in the archive, if it is not.
     fault: str
-    _stream: io.BufferedIOBase
+    _stream: "BinaryIO | _Gunzipped"
 
     def pieces(self) -> Iterator[bytes]:
         """Its content, which can be had once, and only until the walk goes on."""
@@ -41,11 +43,39 @@ class Member:
             yield piece
 
 
+class _Gunzipped:
+    """isal is the faster, but at a fault it drops what it had inflated ahead. zlib goes on then."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._position = file, 0
+        self._stream: gzip.GzipFile = igzip.IGzipFile(fileobj=file)
+
+    def read(self, size: int) -> bytes:
+        try:
+            data = self._stream.read(size)
+        except (*GZIP_FAULTS, isal_zlib.error):  # type: ignore[misc]
+            if not isinstance(self._stream, igzip.IGzipFile):
+                raise
+            self._file.seek(0)
+            self._stream = gzip.GzipFile(fileobj=self._file)
+            self._stream.seek(self._position)
+            data = self._stream.read(size)
+        self._position += len(data)
+        return data
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        """Only forwards."""
+        while self._position < position and self.read(min(position - self._position, _PIECE_BYTES)):
+            pass
+
+
 def members(path: Path, on_damage: Callable[[str], None]) -> Iterator[Member]:
     """The files in the archive. Raises one of `GZIP_FAULTS` where no more can be had."""
     with path.open("rb") as file:
-        # isal is faster, but at a fault it drops whole members that it had already inflated.
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        stream = _Gunzipped(file) if file.peek(2).startswith(b"\x1f\x8b") else file
         notes: dict[str, str] = {}
         has_ended = is_lost = False
         # To the very end: gzip's checksum is there, and archives may have been joined.

@@ -18,7 +18,7 @@ from porecall.writers.destinations import File, Folder, refusing
 from porecall.writers.entry import Entry
 from porecall.writers.formats import FORMATS, Format
 from porecall.writers.header import Header, ReadGroups
-from porecall.writers.options import CALLS, ROWS, SINGLES, OutputOptions, Plan, plan
+from porecall.writers.options import CALLS, ROWS, SINGLES, Plan
 from porecall.writers.piece import Extent, Piece
 from porecall.writers.recovery import OutputState, is_complete, next_numbers, reclaim
 from porecall.writers.summary import Summary
@@ -242,7 +242,7 @@ class Output:
 
 @contextmanager
 def open_output(
-    options: OutputOptions,
+    chosen: Plan,
     header: Header,
     history: Sequence[OutputState] = (),
     record: Callable[[OutputState], None] = lambda state: None,
@@ -251,7 +251,6 @@ def open_output(
 
     `record` is given each commit's state. With those as `history`, the output goes on.
     """
-    chosen = plan(options)
     if not history:
         chosen.check()
     output = Output(chosen, header, history, record)

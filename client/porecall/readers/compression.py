@@ -1,14 +1,15 @@
-"""BLOW5's compression methods, numbered as in its header.
+"""Undoes the compression methods of BLOW5 and FAST5.
 
 slow5lib trusts the lengths in a record, and exits or writes out of bounds when they are damaged.
 Here a damaged record raises an error.
 """
 
 import struct
-import zlib
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
+from isal import isal_zlib
 from numpy.typing import NDArray
 
 from porecall.readers.faults import MAX_READ_SAMPLES, check_length
@@ -19,25 +20,26 @@ _DAMAGED = "the compressed signal is damaged"
 _LENGTHS = ((np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3) + 1).astype(np.uint8)
 _MASKS = np.array([0, 0xFF, 0xFFFF, 0xFFFFFF, 0xFFFFFFFF], np.uint32)
 #: Numbers decoded at a time, which keeps the temporary arrays in cache. A multiple of 4.
-_BLOCK = 1 << 15
+_BLOCK = 1 << 13
 
 
-def _inflate(record: bytes) -> bytes:
-    inflater = zlib.decompressobj()
-    data = inflater.decompress(record, MAX_RECORD_BYTES)
-    if not inflater.eof:
-        raise ValueError("the compressed record is damaged")
-    return data
+def inflate(record: bytes, max_bytes: int = MAX_RECORD_BYTES) -> bytes:
+    inflater = isal_zlib.decompressobj()
+    with suppress(isal_zlib.error):  # type: ignore[arg-type]
+        data = inflater.decompress(record, max_bytes + 1)
+        if inflater.eof:
+            return data
+    raise ValueError("the compressed record is damaged")
 
 
-def _unzstd(record: bytes) -> bytes:
+def _unzstd(record: bytes, max_bytes: int = MAX_RECORD_BYTES) -> bytes:
     import pyarrow as pa  # It comes with POD5 support, and Python has no zstd before 3.14.
 
     data = bytearray()
     with pa.CompressedInputStream(pa.BufferReader(record), "zstd") as stream:
         while block := stream.read(1 << 18):
             data += block
-            if len(data) > MAX_RECORD_BYTES:
+            if len(data) > max_bytes:
                 raise ValueError("the compressed record is damaged")
     return bytes(data)
 
@@ -111,5 +113,18 @@ def _ex_zd(data: bytes) -> NDArray[np.int16]:
     return signal
 
 
-RECORD_CODECS: tuple[Callable[[bytes], bytes], ...] = (bytes, _inflate, _unzstd)
+def unvbz(data: bytes, max_bytes: int) -> bytes:
+    """VBZ as FAST5 has it: the signal's size in bytes, and then BLOW5's svb-zd inside zstd."""
+    if (size := int.from_bytes(data[:4], "little")) > max_bytes or size % 2:
+        raise ValueError(_DAMAGED)
+    return _sum_zigzags(_stream_vbyte(_unzstd(data[4:], 3 * size), size // 2)).tobytes()
+
+
+def unshuffle(data: bytes, max_bytes: int) -> bytes:
+    """HDF5 can put all the samples' low bytes before their high ones."""
+    return np.frombuffer(data, np.uint8).reshape(2, -1).T.tobytes()
+
+
+#: As BLOW5's header numbers them.
+RECORD_CODECS: tuple[Callable[[bytes], bytes], ...] = (bytes, inflate, _unzstd)
 SIGNAL_CODECS: tuple[Callable[[bytes], NDArray[np.int16]], ...] = (_plain, _svb_zd, _ex_zd)
