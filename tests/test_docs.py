@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
+from doc_pages import PAGES, blocks
 from real_data import ROOT
-
-PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
 
 
 def anchors(page):
@@ -25,7 +24,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_python_examples_run(tmp_path, r9_file):
     shutil.copy(r9_file, tmp_path / "reads.pod5")
-    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    code = blocks(ROOT / "docs/python.md", "python")
     printed = subprocess.check_output(
         [sys.executable, "-c", "".join(code)], cwd=tmp_path, text=True
     )
