@@ -134,3 +134,25 @@ def test_a_resumed_job_keeps_its_weights_though_their_replica_leaves_as_it_start
         with pytest.raises(porecall.ServerError, match=f"{R10_HAC} has another fingerprint"):
             caller.call_files(inputs, tmp_path / "calls.sam")
         assert other.metric("porecall_samples_total") == 0
+
+
+def test_force_does_not_undo_a_job_while_the_replica_with_its_model_is_away(
+    tmp_path, server, modifying
+):
+    def interrupt(totals, expected):
+        if totals.reads == 4:
+            raise KeyboardInterrupt
+
+    def run(**options):
+        with porecall.Basecaller(server=f"{server.address},{way.address}") as caller:
+            return caller.call_files(reads, tmp_path / "a.bam", steps=STEPS, force=True, **options)
+
+    reads = write_pod5(tmp_path / "a.pod5", READS)
+    with closing(Proxy(modifying)) as way:
+        with pytest.raises(KeyboardInterrupt):
+            run(progress=interrupt)
+        way.servers = []
+        with pytest.raises(porecall.ServerError, match=r"own \S+5mCG\S+ run it again when"):
+            run()
+        way.servers = [modifying]
+        assert run().written == len(READS)

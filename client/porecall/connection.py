@@ -55,6 +55,12 @@ class Connection:
         wanted = wanted or {}
         replicas = sorted(self._ask(wanted), key=self.discovery.rank)
         self.discovery.report_missing()
+        # Otherwise a job would take its model for gone, and --force would undo its work.
+        if (lacking := _lacking(replicas, wanted)) and self.discovery.lacks_a_name:
+            raise ServerError(
+                f"no replica that answered has the job's own {lacking[0]}; run it again when "
+                "the others are back, or leave them out of --server"
+            )
         self.count_replicas(len(replicas))
         self.window_samples = self.window_samples or replicas[0].window_samples
         offers, faults = _merge(replicas, wanted)
@@ -84,8 +90,7 @@ class Connection:
             if now_s - found_s > _STRAGGLERS_S:
                 return replicas
             if not is_searching:
-                there = {(m.name, m.fingerprint) for one in replicas for m in one.listing.models}
-                if there >= wanted.items() or not self.endpoint.has_replicas:
+                if not (_lacking(replicas, wanted) and self.endpoint.has_replicas):
                     return replicas
                 time.sleep(0.1)  # A load balancer may hide the one that has it.
                 self.discovery.search_again()
@@ -95,6 +100,11 @@ class Connection:
         if all(reason and (is_late or not reason.may_pass) for reason in reasons):
             causes = "; ".join(dict.fromkeys(map(str, reasons)))
             raise ServerError(f"cannot use {self.endpoint}: {causes}")
+
+
+def _lacking(replicas: Sequence[Replica], wanted: Mapping[str, str]) -> list[str]:
+    there = {(model.name, model.fingerprint) for one in replicas for model in one.listing.models}
+    return [name for name, fingerprint in wanted.items() if (name, fingerprint) not in there]
 
 
 def _merge(
