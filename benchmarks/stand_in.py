@@ -46,11 +46,13 @@ def main(argv):
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--rate", type=float, default=np.inf, help="samples a second a thread")
     parser.add_argument("--stall-s", type=float, default=0, help="a pause in the first batch")
+    parser.add_argument("--load-s", type=float, default=0, help="how long a model takes to load")
     parser.add_argument("--fragile", action="store_true")
     given, rest = parser.parse_known_args(argv)
 
     class StandInEngine(Engine):
         def open(self, stored):
+            time.sleep(given.load_s)
             return StandInModel(
                 stored.card, self.batch_segments * stored.card.segment_samples, given
             )

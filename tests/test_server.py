@@ -15,6 +15,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from dorado_models import R10_HAC
+from measuring import stand_in
 from porecall.v1 import basecaller_pb2 as pb
 from porecall.v1.basecaller_pb2_grpc import BasecallerStub
 from porecall.wire import Fault
@@ -156,6 +157,25 @@ def test_a_damaged_model_fails_only_its_own_requests_until_it_is_mended(tmp_path
         assert call(server, work[0])[0].call.bases
 
 
+def test_a_store_that_cannot_be_read_is_named_as_the_cause(tmp_path):
+    (store := tmp_path / "store").mkdir()
+    with Server("--models", store, "--threads", 1) as server, connect(server) as channel:
+        store.rmdir()
+        store.touch()
+        with pytest.raises(grpc.RpcError, match="cannot read its folder of models: Not a dir"):
+            BasecallerStub(channel).ListModels(pb.ListModelsRequest(), timeout=60)
+
+
+def test_new_clients_are_answered_while_many_wait_for_a_model_to_load():
+    with stand_in("--load-s", 600, "--threads", 1) as server, connect(server) as channel:
+        stub = BasecallerStub(channel)
+        # More than any machine's default pool has threads.
+        waiting = [stub.Basecall(iter([request([segment(0)], R9)])) for _ in range(40)]
+        wait_until(lambda: server.metric("porecall_clients") == len(waiting))
+        for _ in range(3):
+            assert stub.ListModels(pb.ListModelsRequest(), timeout=20).models
+
+
 def test_a_batch_that_fails_is_halved_until_only_the_cause_does():
     class Cramped:
         card = pb.Model(name="cramped")
@@ -241,6 +261,7 @@ def test_a_second_server_cannot_share_a_port(server):
     ("arguments", "message"),
     [
         (["--listen", "127.0.0.1:port"], "not an address"),
+        (["--metrics", "9090"], "only a port; write HOST:PORT, as in localhost:9090"),
         (["--tls", "--insecure"], "cannot go with"),
         (["--tls-key", "key.pem"], "need --tls-cert"),
         (["--models", "nowhere"], "not a folder"),

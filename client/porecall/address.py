@@ -16,6 +16,8 @@ class Address:
 
     @classmethod
     def parse(cls, text: str) -> "Address":
+        if text.strip().isdecimal():  # The system would take it for an IPv4 address.
+            raise UsageError(f"{text!r} is only a port; write HOST:PORT, as in localhost:{text}")
         try:
             parts = urlsplit(f"//{text.strip()}")
             if parts.hostname and parts.netloc == text.strip() and "@" not in text:

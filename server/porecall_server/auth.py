@@ -57,7 +57,7 @@ class Tokens:
 class TokenCheck(grpc.aio.ServerInterceptor):
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
-        #: Wrong tokens must not take up the threads that load models.
+        #: Wrong tokens must not take up the threads that list models.
         self._refreshing = asyncio.Lock()
         #: The work of each open stream, and what it bore.
         self._streams: dict[asyncio.Future[None], str] = {}

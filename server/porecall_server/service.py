@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -47,6 +48,8 @@ class Service:
         self._limits = limits
         self._default_models = default_models
         self._readers: dict[Account, asyncio.Task[None]] = {}
+        #: Streams that wait for a model must not take up the threads that list models and tokens.
+        self._loaders = ThreadPoolExecutor(thread_name_prefix="loader")
         self._draining = False
         self._instance = secrets.token_hex(8)
 
@@ -72,7 +75,11 @@ class Service:
         if self._draining:
             await context.abort(grpc.StatusCode.UNAVAILABLE, wire.STOPPING)
         await context.send_initial_metadata(((wire.INSTANCE_KEY, self._instance),))
-        stored = await asyncio.to_thread(self._engine.store.scan)
+        try:
+            stored = await asyncio.to_thread(self._engine.store.scan)
+        except OSError as error:
+            cause = f"the server cannot read its folder of models: {error.strerror}"
+            await context.abort(grpc.StatusCode.UNAVAILABLE, cause)
         limits = pb.Limits(
             request_bytes=wire.MAX_MESSAGE_BYTES,
             request_segments=wire.MAX_REQUEST_ITEMS,
@@ -159,7 +166,8 @@ class Service:
 
     async def _model(self, route: Route, task: str) -> Model | Fault:
         try:
-            model = self._engine.loaded(route) or await asyncio.to_thread(self._engine.load, route)
+            if not (model := self._engine.loaded(route)):
+                model = await asyncio.wrap_future(self._loaders.submit(self._engine.load, route))
         except (ModelError, OSError) as error:
             return Fault(Cause.MODEL, _utf8(str(error))[:500])
         if model.card.task != task:
