@@ -213,8 +213,11 @@ def test_a_wrong_name_gets_advice_before_anything_is_fetched(tmp_path, mirror, a
     assert not mirror.requests
 
 
-def test_reads_tell_the_chemistry(r9_file, capsys):
-    cli.main(["download", "--list", "--data", str(r9_file)])
+def test_reads_tell_the_chemistry_though_a_file_is_unfinished(tmp_path, r9_file, capsys, caplog):
+    (tmp_path / "a.pod5").write_bytes(r9_file.read_bytes()[:9000])
+    (tmp_path / "b.pod5").symlink_to(r9_file)
+    cli.main(["download", "--list", "--data", str(tmp_path)])
+    assert "a.pod5" in caplog.text
     rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
     assert ["dna_r9.4.1_e8_hac@v3.3", "dna_r9.4.1_e8"] in rows
     assert {chemistry for _, chemistry in rows} == {"dna_r9.4.1_e8"}

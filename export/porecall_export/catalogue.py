@@ -1,15 +1,20 @@
 """The vendor's published models, and which of them a name or Dorado's shorthand means."""
 
+import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 
 from porecall.chemistry import CHEMISTRIES, chemistry_of, describe
-from porecall.errors import UsageError
+from porecall.errors import BadFileError, UsageError
+from porecall.reads import Run
 from porecall.shorthand import can_mean, parse_version
 from porecall_export.dorado_config import chemistry_of_name
+
+log = logging.getLogger(__name__)
 
 _FILE = Path(__file__).with_name("catalogue.txt")
 _NAME = re.compile(r"(?P<caller>.+?_(?P<tier>[a-z]+)@v[\d.]+)(?:_(?P<modification>.+)@v[\d.]+)?")
@@ -77,10 +82,15 @@ def chemistry_named(text: str) -> str:
 
 
 def chemistries_in(reads: Path) -> list[str]:
-    """Going by each file's first read."""
+    """Going by each file's first read. In a run that is going on, the last file has none yet."""
     from porecall.readers import find_files, read_file
 
-    runs = [read.run for path in find_files([reads]) if (read := next(read_file(path), None))]
+    runs: list[Run] = []
+    for path in find_files([reads]):
+        try:
+            runs += [read.run for read in islice(read_file(path), 1)]
+        except BadFileError as error:
+            log.warning("passing over %s", error)
     if not (found := sorted({name for run in runs if (name := chemistry_of(run))})):
         cause = f"its reads are of {describe(runs[0])}" if runs else "it has no reads"
         raise UsageError(f"{reads} does not tell the chemistry: {cause}; use --chemistry")
