@@ -13,9 +13,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from onnx import helper
 
 from porecall_server.check import runs_a_second
+from porecall_server.lowering.nodes import attributes
 from porecall_server.model_file import read_model
 
 
@@ -48,7 +48,7 @@ def torch_layers(network):
     shapes = {tensor.name: list(tensor.dims) for tensor in network.graph.initializer}
     convolutions, lstms, linears = nn.Sequential(), nn.ModuleList(), nn.Sequential()
     for node in network.graph.node:
-        options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        options = attributes(node)
         if node.domain:
             raise SystemExit("this compares models of plain LSTMs only")
         if node.op_type == "Conv":

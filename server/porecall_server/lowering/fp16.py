@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from porecall.errors import ModelError
 from porecall_server.lowering.functions import FACTORISED_LSTM, SEGMENT_SAMPLES
+from porecall_server.lowering.nodes import attributes, name_inputs
 
 
 class Fp16Graph:
@@ -40,7 +41,7 @@ class Fp16Graph:
         self.unit_samples = max([stride, *self._strides.values()])
 
     def _lower(self, node: onnx.NodeProto) -> None:
-        options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        options = attributes(node)
         stride = max((self._strides.get(name, 0) for name in node.input), default=0)
         output, nodes = node.output[0], self.model.graph.node
         if node.op_type == "Conv":
@@ -71,10 +72,9 @@ class Fp16Graph:
     def _add(self, operator: str, *inputs: str | int, output: str = "", **options: Any) -> str:
         graph = self.model.graph
         label = f"fp16.{len(graph.node)}"
-        names = [x if isinstance(x, str) else f"{label}.{i}" for i, x in enumerate(inputs)]
-        for name, value in zip(names, inputs, strict=True):
-            if isinstance(value, int):
-                graph.initializer.append(numpy_helper.from_array(np.array([value], np.int64), name))
+        given = [x if isinstance(x, str) else np.array([x], np.int64) for x in inputs]
+        names, constants = name_inputs(label, given)
+        graph.initializer.extend(constants)
         graph.node.append(helper.make_node(operator, names, [output or label], **options))
         return output or label
 

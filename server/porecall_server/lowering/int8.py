@@ -23,6 +23,7 @@ from porecall_server.kernels.lstm import LstmLayer
 from porecall_server.kernels.tile import PANEL_COLUMNS
 from porecall_server.kernels.transformer import TransformerLayer
 from porecall_server.lowering.functions import FACTORISED_LSTM, TRANSFORMER_LAYER
+from porecall_server.lowering.nodes import attributes, name_inputs
 from porecall_server.quantise import HIDDEN_GRID, Grid, quantise_weights
 
 #: Below this many weights, converting a layer's input costs more than int8 saves.
@@ -88,7 +89,7 @@ class Int8Graph:
         lstms = {}
         for node in graph.node:
             # A two-way LSTM runs over many short windows at once, which suits ONNX Runtime.
-            if node.op_type == "LSTM" and _attributes(node).get("direction") != b"bidirectional":
+            if node.op_type == "LSTM" and attributes(node).get("direction") != b"bidirectional":
                 lstms[node.output[0]] = node
             elif node.op_type == "Squeeze" and node.input[0] in lstms:
                 self._lstm(lstms.pop(node.input[0]), node.output[0])
@@ -108,10 +109,8 @@ class Int8Graph:
     ) -> str:
         """Append a node. An input that is not a tensor's name becomes a constant."""
         label = f"lowered{len(self.nodes)}"
-        names = [x if isinstance(x, str) else f"{label}.{i}" for i, x in enumerate(inputs)]
-        for name, value in zip(names, inputs, strict=True):
-            if not isinstance(value, str):
-                self.constants[name] = numpy_helper.from_array(np.asarray(value), name)
+        names, constants = name_inputs(label, inputs)
+        self.constants.update({constant.name: constant for constant in constants})
         self.nodes.append(helper.make_node(operator, names, [output or label], **options))
         return output or label
 
@@ -167,7 +166,7 @@ class Int8Graph:
 
     def _conv(self, node: onnx.NodeProto) -> bool:
         """Lay each step's window out as a row, and multiply the rows by the weights."""
-        options = _attributes(node)
+        options = attributes(node)
         source, weight = node.input[0], self._weights_worth_int8(node, axes=3)
         plain = options.get("group", 1) == 1 and "pads" in options
         if weight is None or source not in self._grids or not plain:
@@ -222,17 +221,13 @@ class Int8Graph:
 
 def pack_lstm(node: onnx.NodeProto, array: Callable[[str], Floats], grid: Grid) -> LstmLayer:
     """`array` gives a constant by its name, and `grid` is that of the layer's input."""
-    options = _attributes(node)
+    options = attributes(node)
     reverse = options.pop("direction", b"forward") == b"reverse"
     if len(node.input) != 4 or set(options) - {"hidden_size"}:
         raise ModelError("only plain LSTM layers with a bias are supported")
     input_weights, hidden_weights, biases = (array(name)[0] for name in node.input[1:])
     bias = biases.reshape(2, -1).sum(axis=0)
     return LstmLayer.pack(input_weights, hidden_weights, bias, grid, reverse)
-
-
-def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
 def _ints(*values: int) -> NDArray[np.int64]:
