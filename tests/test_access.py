@@ -12,15 +12,11 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection
 
 import grpc
 import pytest
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives import serialization as pem
-from cryptography.hazmat.primitives.asymmetric import ec
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
@@ -38,6 +34,7 @@ from porecall_server.auth import Tokens
 from porecall_server.monitor import serve_metrics
 from porecall_server.state import State
 from processes import Server, client, run, wait_until
+from site_certificates import certify
 from test_server import R9, request, segment
 
 
@@ -350,27 +347,6 @@ def test_half_made_state_is_finished_and_damaged_state_is_never_replaced(other):
     certificate = x509.load_pem_x509_certificate(trust.certificates.encode())
     assert certificate.not_valid_before_utc.year == 1970
     assert certificate.not_valid_after_utc.year == 9999
-
-
-def certify(folder, name, hosts=(), issuer=None, days=1):
-    """Write NAME.crt and NAME.key. One with no hosts is an authority."""
-    key, subject = (
-        ec.generate_private_key(ec.SECP256R1()),
-        x509.Name.from_rfc4514_string(f"CN={name}"),
-    )
-    signer, signer_name, chain = issuer or (key, subject, b"")
-    dates = [datetime.now(UTC) + timedelta(offset) for offset in (-9, days)]
-    builder = x509.CertificateBuilder(signer_name, subject, key.public_key(), 1, *dates)
-    builder = builder.add_extension(x509.BasicConstraints(not hosts, None), True)
-    if hosts:
-        builder = builder.add_extension(
-            x509.SubjectAlternativeName(map(x509.DNSName, hosts)), False
-        )
-    chain = builder.sign(signer, hashes.SHA256()).public_bytes(pem.Encoding.PEM) + chain
-    (folder / f"{name}.crt").write_bytes(chain.replace(b"\n", b"\r\n"))
-    secret = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
-    (folder / f"{name}.key").write_bytes(secret)
-    return key, subject, chain if issuer else b""
 
 
 def test_a_sites_certificate_can_be_renewed_without_new_access_files(tmp_path, monkeypatch):

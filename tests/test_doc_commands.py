@@ -32,7 +32,7 @@ from porecall_models.simulate.reads import random_genome, simulate_reads
 from processes import Server
 from real_data import ROOT
 from signal_files import RUN, noise_reads, write_fast5, write_pod5
-from test_access import certify
+from site_certificates import certify
 
 #: These need a GPU, or real reads and hours of training. They are only parsed.
 NOT_RUN = {
