@@ -61,7 +61,6 @@ def resolve(text: str, chemistries: Iterable[str] = ()) -> list[Published]:
 
 def search(text: str, models: list[Published]) -> list[Published]:
     """All that a name can mean, in any version. After commas come modified-base models."""
-
     first, *others = (part.strip() for part in text.split(","))
     found = _matching(first, models)
     if others := [part for part in others if part]:
