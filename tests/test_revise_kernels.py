@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from types import SimpleNamespace
 
 import edlib
 import numpy as np
@@ -12,10 +13,11 @@ from porecall.readers.sequence_files import reverse_complement
 from porecall.revising.anchors import place_call
 from porecall.revising.sites import Sites
 from porecall.revising.stretches import moves_near
+from porecall_models.revising.frame_fit import fit_frames
 from porecall_models.revising.window_lessons import labels_of
-from porecall_server.base_codes import encode, spell
+from porecall_server.base_codes import encode, kmer_codes, spell
 from porecall_server.decoders.crf import posterior_path, weigh_paths
-from porecall_server.revising import evidence, lattice, windows, witness
+from porecall_server.revising import evidence, lattice, paths, windows, witness
 
 
 def text(codes):
@@ -92,21 +94,70 @@ def test_the_crfs_log_ratios_are_exact_and_its_draws_follow_them():
     assert np.corrcoef(np.log(votes[:, 0]), ratios)[0, 1] > 0.5
 
 
-def test_posteriors_add_up_every_path():
-    draw = np.random.default_rng(0)
-    firsts = np.sort(draw.integers(0, 20, 9))
-    edits, log_odds = (
-        np.column_stack([firsts, firsts + draw.integers(0, 4, 9)]),
-        draw.normal(0, 2, 9),
-    )
+def random_edits(count, bases, seed=0):
+    draw = np.random.default_rng(seed)
+    firsts, added = np.sort(draw.integers(5, bases - 10, count)), draw.integers(0, 3, count)
+    ends = firsts + draw.integers(0, 4, count)
+    return np.column_stack([firsts, ends, added, draw.integers(4**added)]), draw.normal(0, 2, count)
+
+
+def prior_weight(prior, bases):
+    ahead = np.full(len(prior.onward), 1 / len(prior.onward))
+    for word in kmer_codes(bases, paths.WORD_BASES, paths.WORD_BASES - 1):
+        ahead = ahead @ prior.steps * prior.odds[word]
+    return ahead.sum()
+
+
+#: It never slips, so the bases within an edit are weighed like any others.
+RIGID = paths.Prior(
+    np.random.default_rng(0).lognormal(0, 0.5, (256, 4)), np.eye(4)[[1, 2, 0, 3]], np.r_[1, 2, 0, 3]
+)
+
+
+@pytest.mark.parametrize("prior", [paths.FLAT, RIGID])
+def test_shares_add_up_every_path(prior):
+    backbone, (edits, log_odds) = random_bases(35), random_edits(9, 35)
     through, total = np.zeros(9), 0.0
     for taken in map(np.array, itertools.product([False, True], repeat=9)):
         if (edits[taken][1:, 0] >= edits[taken][:-1, 1] + lattice.GAP).all():
-            total += (weight := math.exp(log_odds[taken].sum()))
+            weight = math.exp(log_odds[taken].sum())
+            total += (weight := weight * prior_weight(prior, applied(backbone, edits[taken])))
             through += weight * taken
-    shares, log_total = lattice.posteriors(edits, log_odds)
+    shares, log_total, _ = paths.sweep(prior, backbone, edits, log_odds)
     assert shares == pytest.approx(through / total)
     assert log_total == pytest.approx(math.log(total))
+
+
+def test_shares_stay_exact_where_the_weight_of_all_paths_would_overflow():
+    backbone, (edits, log_odds) = random_bases(20_000), random_edits(9000, 20_000)
+    prior, log_odds = paths.gene_prior(np.tile(RIGID.odds[:, :3], 2)), 5 * log_odds
+    shares, log_total, _ = paths.sweep(prior, backbone, edits, log_odds)
+    nudge = np.random.default_rng(1).normal(0, 1e-6, len(edits))
+    assert log_total > 10_000
+    moved = paths.sweep(prior, backbone, edits, log_odds + nudge)[1] - log_total
+    assert moved == pytest.approx(shares @ nudge, rel=1e-3)
+
+
+def test_reading_frames_learnt_from_labels_mend_a_doubtful_slip_in_a_gene_and_nowhere_else():
+    draw = np.random.default_rng(0)
+    usage = draw.lognormal(0, 0.6, 64) * np.repeat([1, 1, 2, 0.5], 16)
+    usage[[48, 50, 56]] = 0
+
+    def gene():
+        codons = draw.choice(64, 300, p=usage / usage.sum())
+        return (codons[:, None] >> np.array([4, 2, 0]) & 3).astype(np.uint8).ravel()
+
+    def share_restored(truth, log_odds):
+        edit = np.array([[450, 450, 1, truth[450]]])
+        return paths.sweep(prior, np.delete(truth, 450), edit, np.array([log_odds]))[0][0]
+
+    labels = [SimpleNamespace(bases=np.append(gene(), random_bases(150, at))) for at in range(100)]
+    prior = paths.gene_prior(fit_frames(labels))
+    for truth in gene(), 3 - gene()[::-1]:
+        assert share_restored(truth, -1.0) > 0.5
+        assert share_restored(truth, -9.0) < 0.2  # A frameshift that the signal is sure of stays.
+    others = [share_restored(random_bases(900, seed), -1.0) for seed in range(20)]
+    assert np.median(others) == pytest.approx(1 / (1 + math.e), abs=0.05)
 
 
 def test_the_consensus_restores_a_run_of_missing_bases_and_pools_edits_that_agree():

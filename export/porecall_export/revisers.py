@@ -1,7 +1,8 @@
 """Writes a trained reviser as one ONNX graph with several separate parts.
 
 All revisers map `kmers` to `pore`. The one-pass reviser also maps `signal` to `scores`, as a
-basecaller does, and `evidence` to `log_odds`. NanoReviser maps `events` to `scores`.
+basecaller does, and `evidence` to `log_odds`, and may hold its prior over genes as a constant.
+NanoReviser maps `events` to `scores`.
 """
 
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from onnx import TensorProto, compose, helper
+from onnx import TensorProto, compose, helper, numpy_helper
 from torch import nn
 
 from porecall.card import MergeDecoding, ModelCard
@@ -23,6 +24,7 @@ from porecall_models.networks.nanoreviser import BiLstm, Labeller, NanoReviser, 
 from porecall_models.networks.one_pass import OnePass
 from porecall_server.revising.windows import EVENT_SAMPLES, READ_FEATURES
 from porecall_server.runtime import open_session
+from porecall_server.tasks.revise import FRAMES_NAME
 
 
 def export_reviser(
@@ -34,6 +36,9 @@ def export_reviser(
         model = _checked(to_onnx(*network.callers), network, (1, 1, 100 * card.stride))
         card = calibrate(model, card, reads)
         parts.append(_dense(network.judge, "evidence", "log_odds"))
+        if network.frames is not None:
+            frames = numpy_helper.from_array(_array(network.frames), FRAMES_NAME)
+            model.graph.initializer.append(frames)
     else:
         assert isinstance(card.decoding, MergeDecoding)
         model = _nanoreviser(network, card.decoding.window_events)

@@ -56,6 +56,8 @@ class OnePassConfig(_Table, frozen=True, tag="one_pass", tag_field="kind"):
     judge_width: Width = 64
     #: Set by --partner: further networks like `caller`, whose scores are averaged with its own.
     partners: Annotated[int, Meta(ge=0, le=8)] = 0
+    #: Learn which words a gene's reading frames favour, and weigh edits by that too.
+    reading_frames: bool = False
 
 
 class NanoReviserConfig(_Table, frozen=True, tag="nanoreviser", tag_field="kind"):

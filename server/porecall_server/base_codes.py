@@ -21,8 +21,6 @@ def spell(codes: NDArray[np.integer]) -> bytes:
 
 def kmer_codes(bases: NDArray[np.uint8], length: int, before: int) -> NDArray[np.int64]:
     """For each base, the k-mer that starts `before` bases earlier. Beyond the ends lie As."""
-    padded = np.pad(bases, (before, length - 1 - before))
-    codes = np.zeros(len(bases), np.int64)
-    for offset in range(length):
-        codes = 4 * codes + padded[offset : offset + len(bases)]
-    return codes
+    # Floats are far faster here, and exact for k-mers of up to 26 bases.
+    codes = np.convolve(np.append(bases, 0.0), 4.0 ** np.arange(length))
+    return codes[length - 1 - before :][: len(bases)].astype(np.int64)

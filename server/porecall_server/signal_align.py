@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from porecall_server.arrays import Floats, Ints
-from porecall_server.kernels.vector import kernel
+from porecall_server.arrays import Bytes, Doubles, Floats, Ints
+from porecall_server.kernels.vector import borrowing, kernel
 
 #: In units of the levels' own spread: the noise of a sample, with the error of a level table.
 _NOISE = 0.22
@@ -19,8 +19,9 @@ _NOISE = 0.22
 _BEST, _WORST = 1.8, -3.0
 #: The cost of a base of one, two or three samples. Without it, noise is fitted with brief bases.
 _BRIEF = (6.0, 3.5, 1.2)
+_LONG = len(_BRIEF) + 1
 _NEVER = -1e30
-_GUIDED_REACH, _UNGUIDED_REACH = 150, 1500
+_GUIDED_REACH, _UNGUIDED_REACH, _QUICK_REACH_BASES = 150, 1500, 6
 _SETTLING_BASES = 80
 
 
@@ -44,7 +45,7 @@ def align_signal(
     follows its own best path, ten times as slowly, and the first base must lie within 2,000
     samples of the start. Gives None where the bases cannot be fitted into the signal.
 
-    `quick` is four times as fast: it trusts the guide more, and does not align again after fitting.
+    `quick` trusts the guide more, and does not align again after fitting.
     """
     if not 2 <= len(levels) <= len(signal):
         return None
@@ -57,7 +58,8 @@ def align_signal(
     shift = low - low_level * scale
     sums = np.concatenate([[0], np.cumsum(signal, dtype=np.int64)])
     reach = _UNGUIDED_REACH if guide is None else _GUIDED_REACH
-    reach //= 1 + quick
+    if quick:
+        reach = min(_QUICK_REACH_BASES * len(signal) // len(levels), reach)
     ends = np.empty(0, np.int64) if guide is None else np.append(guide[1:], guide[-1] + 1)
     for _ in range(2 - quick):
         bounds = _best_path(((signal - shift) / scale).astype(np.float32), levels, ends, reach)
@@ -97,43 +99,81 @@ def _best_path(signal: Floats, levels: Floats, ends: Ints, reach: int) -> Ints:
     With no `ends`, the window follows the best end of the base before.
     """
     count, width = len(levels), min(2 * reach, len(signal))
-    firsts = np.empty(count, np.int64)
-    dwells = np.empty((count, width), np.uint16)
-    before, total = np.zeros(width), np.zeros(width)
-    first, centre, best_end = 0, reach, 0
+    firsts, total = np.zeros(count + 1, np.int64), np.zeros(width)
+    dwells, records = np.empty((2, count, width), np.uint8)
+    sums, starts, best_starts = np.full((3, _LONG + len(signal) + 1), _NEVER)
+    centre, best_end = reach, 0
     for base in range(count):
-        previous = first
         # At first the best end may be chance, so the window waits, and then follows gently.
         follows = centre + min(max(best_end - centre, 0) // 4, 100) * (base > _SETTLING_BASES)
-        centre = ends[base] if len(ends) else follows
-        first = firsts[base] = max(previous, 1, min(centre - reach, len(signal) + 1 - width))
-        # The best score so far with a dwell of one, two, three, and more samples.
-        total[0] = one = two = three = longer = top = _NEVER
-        dwell = 0
-        for t in range(previous + 1, first + width):
-            miss = (signal[t - 1] - levels[base]) * (1 / _NOISE)
-            score = max(_BEST - 0.5 * miss * miss, _WORST)
-            dwell = dwell + 1 if longer > three else 4
-            longer, three, two = max(longer, three) + score, two + score, one + score
-            at = t - 1 - previous
-            one = score + (0.0 if base == 0 else before[at] if at < width else _NEVER)
-            if t < first:
-                continue
-            best, chosen = longer, min(dwell, 65535)
-            for brief, value in enumerate((one - _BRIEF[0], two - _BRIEF[1], three - _BRIEF[2])):
-                chosen = brief + 1 if value > best else chosen
-                best = max(best, value)
-            total[t - first], dwells[base, t - first] = best, chosen
-            if best > top:
-                top, best_end = best, t
-        if top < _NEVER / 2:
-            return np.empty(0, np.int64)
-        before, total = total, before
+        centre, previous = ends[base] if len(ends) else follows, firsts[base]
+        first = firsts[base + 1] = max(previous, 1, min(centre - reach, len(signal) + 1 - width))
+        samples, shift = signal[previous : first + width - 1], first - previous
+        outside = _NEVER if base else 0.0
+        _weigh_starts(samples, levels[base], total, outside, sums, starts, best_starts)
+        _mark_records(starts[_LONG:], best_starts[_LONG:], records[base])
+        _weigh_ends(sums[shift:], starts[shift:], best_starts[shift:], total, dwells[base])
+        if base == 0:
+            lead = starts[_LONG : _LONG + shift + width].copy()
+        if not len(ends) or base == count - 1:
+            best_end = first + int(total.argmax())
+    if total.max() < _NEVER / 2:
+        return np.empty(0, np.int64)
     bounds = np.empty(count + 1, np.int64)
     bounds[count] = best_end
     for base in range(count - 1, -1, -1):
-        at = bounds[base + 1] - firsts[base]
-        if not 0 <= at < width:
-            return np.empty(0, np.int64)
-        bounds[base] = bounds[base + 1] - dwells[base, at]
+        dwell = dwells[base, bounds[base + 1] - firsts[base + 1]]
+        at = bounds[base + 1] - dwell - firsts[base]
+        if dwell == _LONG and base == 0:
+            at = lead[: at + 1].argmax()
+        elif dwell == _LONG:
+            at = min(at, width - 1)
+            while not records[base, at]:
+                at -= 1
+        bounds[base] = firsts[base] + at
     return bounds
+
+
+@borrowing
+def _weigh_starts(
+    samples: Floats,
+    level: float,
+    before: Doubles,
+    outside: float,
+    sums: Doubles,
+    starts: Doubles,
+    best_starts: Doubles,
+) -> None:
+    """From index `_LONG` on, for each place among the samples: the sum of the scores up to it,
+    `before` less that sum, and the greatest such difference so far."""
+    scores = sums[_LONG + 1 :]
+    for at in range(len(samples)):
+        miss = (samples[at] - level) * (1 / _NOISE)
+        scores[at] = max(_BEST - 0.5 * miss * miss, _WORST)
+    sums, starts, best_starts = sums[_LONG:], starts[_LONG:], best_starts[_LONG:]
+    sums[0] = total = 0.0
+    best = _NEVER
+    for at in range(len(samples) + 1):
+        sums[at] = total = total + sums[at]
+        starts[at] = start = (before[at] if at < len(before) else outside) - total
+        best_starts[at] = best = start if start > best else best
+
+
+@borrowing
+def _mark_records(starts: Doubles, best_starts: Doubles, records: Bytes) -> None:
+    for at in range(len(records)):
+        records[at] = starts[at] >= best_starts[at]
+
+
+@borrowing
+def _weigh_ends(
+    sums: Doubles, starts: Doubles, best_starts: Doubles, total: Doubles, dwells: Bytes
+) -> None:
+    """A long dwell began at the latest record among the starts, which is looked up later."""
+    for at in range(len(total)):
+        best, chosen = best_starts[at], _LONG
+        for dwell in range(1, _LONG):
+            value = starts[at + _LONG - dwell] - _BRIEF[dwell - 1]
+            chosen = dwell if value > best else chosen
+            best = value if value > best else best
+        total[at], dwells[at] = sums[at + _LONG] + best, chosen

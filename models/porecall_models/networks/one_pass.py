@@ -11,10 +11,13 @@ from porecall_models.config import OnePassConfig
 from porecall_models.networks.dense import Dense, new_pore
 from porecall_models.networks.lstm_crf import LstmCrf
 from porecall_server.revising.evidence import CALL_RATIO_UNIT, FEATURES, OWN_CALL_FEATURE
+from porecall_server.revising.paths import FLAT, FRAMES, WORD_BASES, Prior, gene_prior
 
 
 class OnePass(nn.Module):
     """The judge is trained last, on what the others say."""
+
+    frames: torch.Tensor | None
 
     def __init__(self, config: OnePassConfig) -> None:
         super().__init__()
@@ -23,6 +26,12 @@ class OnePass(nn.Module):
         self.judge = Dense(FEATURES, config.judge_width, 1)
         self.partners = nn.ModuleList(LstmCrf(config.caller) for _ in range(config.partners))
         self.partners.requires_grad_(False)
+        frames = torch.ones(4**WORD_BASES, FRAMES) if config.reading_frames else None
+        self.register_buffer("frames", frames)
+
+    @property
+    def prior(self) -> Prior:
+        return FLAT if self.frames is None else gene_prior(self.frames.cpu().numpy())
 
     @property
     def callers(self) -> list[LstmCrf]:

@@ -20,6 +20,7 @@ from porecall_models.networks import Network, build_network
 from porecall_models.networks.nanoreviser import NanoReviser
 from porecall_models.networks.one_pass import OnePass
 from porecall_models.revising.edit_lessons import EditLessons, stand_in_scorer
+from porecall_models.revising.frame_fit import fit_frames
 from porecall_models.revising.pairs import Pair, PairMaker, Sources
 from porecall_models.revising.pore_fit import fit_pore
 from porecall_models.revising.read_choice import choose_reads
@@ -99,6 +100,8 @@ def plan_course(
     pairs = replace(config.pairs, callers=callers, takes_sites=bool(sources.sites))
     config = replace(config, pairs=pairs)
     fit_pore(network.pore, dataset.training, pairs.pore_steps, config.training.seed)
+    if isinstance(network, OnePass) and network.frames is not None:
+        network.frames[:] = torch.from_numpy(fit_frames(dataset.training))
     card = config.card(dataset.chemistry, dataset.sample_rate_hz)
     stand_in = stand_in_scorer(maker.stand_in, card, dataset) if maker.stand_in else None
     lessons = (

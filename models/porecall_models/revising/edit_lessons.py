@@ -19,11 +19,11 @@ from porecall_models.dataset import Dataset
 from porecall_models.networks import Network
 from porecall_models.networks.one_pass import OnePass
 from porecall_models.revising.pairs import Pair
-from porecall_server.arrays import Floats
+from porecall_server.arrays import Codes, Floats
 from porecall_server.base_codes import encode
 from porecall_server.model_file import ModelFile
 from porecall_server.revising.evidence import Evidence, call_witness, testimony
-from porecall_server.revising.lattice import END, FIRST, GAP, posteriors
+from porecall_server.revising.paths import FLAT, sweep
 from porecall_server.revising.placing import tabulate
 from porecall_server.tasks import open_cpu_network
 from porecall_server.tasks.revise import MISFIT, OnePassTask
@@ -40,10 +40,13 @@ Scorer = Callable[[Sequence[Floats]], list[Floats]]
 
 @dataclass(frozen=True, eq=False)
 class _Lesson:
+    backbone: Codes
     edits: NDArray[np.int32]
     features: NDArray[np.float16]
-    #: How many errors each edit mends, which is below zero if it makes some.
-    gains: NDArray[np.float32]
+    #: The cost of the errors that each edit mends, which is below zero if it makes some.
+    rewards: Floats
+    #: The logarithm of the weight of all paths, by those alone.
+    most_reward: float
 
 
 def _torch_scores(network: OnePass, stride: int, signals: Sequence[Floats]) -> list[Floats]:
@@ -78,7 +81,7 @@ class EditLessons:
         stand_in: Scorer | None,
     ) -> None:
         self._training, self._card, self._pore = config.training, card, tabulate(network.pore.run)
-        self._caution = config.model.caution
+        self._caution, self._prior = config.model.caution, network.prior
         own = partial(_torch_scores, network, card.stride)
         found = zip(training, self._gather(stand_in or own, training), strict=True)
         self._lessons = [_lesson(pair, one) for pair, one in found if one and len(one.edits)]
@@ -89,7 +92,7 @@ class EditLessons:
 
     def _gather(self, score: Scorer, pairs: Sequence[Pair]) -> list[Evidence | None]:
         """Pairs that lead with the same call of the same piece share the network's scores."""
-        task = OnePassTask(self._card, self._pore, lambda features: features)
+        task = OnePassTask(self._card, self._pore, lambda features: features, FLAT)
         found: list[Evidence | None] = [None] * len(pairs)
         pieces = []
         for _, group in groupby(enumerate(pairs), lambda entry: entry[1].stretch.segment):
@@ -112,22 +115,22 @@ class EditLessons:
         batch = [self._lessons[index] for index in picks]
         features = torch.from_numpy(np.concatenate([lesson.features for lesson in batch]))
         log_odds = network.judge(features.to(network.judge.last.weight))[:, 0]
-        edits, bases = [], 0
-        for lesson in batch:
-            edits.append(lesson.edits.astype(np.int64) + bases)
-            bases += int(lesson.edits[:, END].max()) + GAP
-        joined, judged = np.concatenate(edits), log_odds.detach().double().cpu().numpy()
-        rewards = _ERROR_COST * np.concatenate([lesson.gains for lesson in batch]).astype(
-            np.float64
-        )
-        expected, total = posteriors(joined, judged)
-        wanted, rewarded = posteriors(joined, judged + rewards)
-        loss = (total - rewarded + posteriors(joined, rewards)[1]) / bases
-        return log_odds, loss, torch.from_numpy((expected - wanted) / bases).to(log_odds)
+        judged = log_odds.detach().double().cpu().numpy()
+        ends = np.cumsum([len(lesson.edits) for lesson in batch])
+        loss, gradients = 0.0, []
+        for lesson, odds in zip(batch, np.split(judged, ends[:-1]), strict=True):
+            weigh = partial(sweep, self._prior, lesson.backbone, lesson.edits.astype(np.int64))
+            (expected, total, _), (wanted, rewarded, _) = weigh(odds), weigh(odds + lesson.rewards)
+            loss += total - rewarded + lesson.most_reward
+            gradients.append(expected - wanted)
+        bases = sum(len(lesson.backbone) for lesson in batch)
+        gradient = torch.from_numpy(np.concatenate(gradients) / bases)
+        return log_odds, loss / bases, gradient.to(log_odds)
 
     def revise_validation(self, network: Network) -> list[SegmentCall | Fault]:
         assert isinstance(network, OnePass)
-        task = OnePassTask(self._card, self._pore, network.cautious_judge(self._caution).run)
+        judge = network.cautious_judge(self._caution).run
+        task = OnePassTask(self._card, self._pore, judge, self._prior)
         return [
             task.verdict(pair.stretch, one) if one else MISFIT for pair, one in self._validation
         ]
@@ -138,5 +141,7 @@ def _lesson(pair: Pair, evidence: Evidence) -> _Lesson:
     errors = np.full(len(truth), _TRUTH_ERROR, np.float32)
     witness = call_witness(truth, errors, pair.truth.starts, evidence.bounds)
     gains = testimony(witness, evidence.backbone, evidence.edits) / -math.log(_TRUTH_ERROR / 3)
-    spans = evidence.edits[:, [FIRST, END]].astype(np.int32)
-    return _Lesson(spans, evidence.features.astype(np.float16), np.rint(gains))
+    backbone, edits, rewards = evidence.backbone, evidence.edits, _ERROR_COST * np.rint(gains)
+    most = sweep(FLAT, backbone, edits, rewards.astype(np.float64))[1]
+    features = evidence.features.astype(np.float16)
+    return _Lesson(backbone, edits.astype(np.int32), features, rewards, most)

@@ -19,6 +19,8 @@ LANES = 16
 
 kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
 inlined = numba.njit(forceinline=True, error_model="numpy")
+#: As `inlined`, without the slow counting of references to arrays. It may make or return none.
+borrowing = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(ir.IntType(32), LANES)

@@ -16,6 +16,7 @@ from porecall_server.kernels.vector import kernel
 from porecall_server.revising import lattice
 from porecall_server.revising.events import BASE_BONUS, event_witness
 from porecall_server.revising.lattice import COUNT, END, FIRST, LONGEST, added_base
+from porecall_server.revising.paths import FLAT, sweep
 from porecall_server.revising.placing import Placed, place
 from porecall_server.revising.witness import (
     BAND,
@@ -27,9 +28,9 @@ from porecall_server.revising.witness import (
     log_ratios,
 )
 
-_DRAWS = 32
+_DRAWS = 24
 #: An edit that only the CRF proposes is dropped below these log odds.
-_LEAST_LOG_ODDS = -7.0
+_LEAST_LOG_ODDS = -4.0
 #: The error rate of every base, where a call's qualities are missing or set aside.
 _PLAIN_ERROR = 0.1
 #: One base of the backbone may stand for a base of a call and this many inserted ones.
@@ -53,19 +54,29 @@ class Evidence:
     features: Floats
 
 
-def call_witness(bases: Codes, errors: NDArray[Any], starts: Ints, bounds: Ints) -> Witness:
+def call_witness(bases: Codes, errors: Floats, starts: Ints, bounds: Ints) -> Witness:
     """A call as a noisy copy of the backbone, whose bases start at `bounds`."""
-    count = len(bases)
-    wrong = np.zeros(count + 1 + BAND, np.float32)
-    wrong[1 : count + 1] = errors
-    table = np.zeros((4, _MOST_INSERTED + 2, len(wrong)), np.float32)
-    table[:, 0, :-1] = (wrong[:-1] + wrong[1:]) / 6
-    right = bases == np.arange(4)[:, None]
-    table[:, 1, 1 : count + 1] = np.where(right, 1 - errors, np.where(bases > 3, 0.25, errors / 3))
-    for span in range(2, table.shape[1]):
-        table[:, span, 1:] = table[:, span - 1, :-1] * (wrong[1:] / 3)
     firsts = np.maximum(starts.searchsorted(bounds) - BAND // 2, 0)
-    return Witness(CALL, table, _NOTHING, 0, 0, firsts)
+    return Witness(CALL, _copying_weights(bases, errors), _NOTHING, 0, 0, firsts)
+
+
+@kernel
+def _copying_weights(bases: Codes, errors: Floats) -> Floats:
+    """[4, spans, positions]: of a true base being lost, called, or called with insertions."""
+    wrong = np.zeros(len(bases) + 2 + BAND, np.float32)
+    wrong[1 : len(bases) + 1] = errors / np.float32(3)
+    table = np.zeros((4, _MOST_INSERTED + 2, len(wrong) - 1), np.float32)
+    for true in range(4):
+        for at in range(len(wrong) - 1):
+            table[true, 0, at] = (wrong[at] + wrong[at + 1]) / 2
+        for at, base in enumerate(bases):
+            mistaken = 0.25 if base > 3 else wrong[at + 1]
+            table[true, 1, at + 1] = 1 - errors[at] if base == true else mistaken
+        for span in range(2, table.shape[1]):
+            shorter, longer, inserted = table[true, span - 1], table[true, span, 1:], wrong[1:]
+            for at in range(len(longer)):
+                longer[at] = shorter[at] * inserted[at]
+    return table
 
 
 def testimony(witness: Witness, backbone: Codes, edits: Ints) -> Floats:
@@ -138,7 +149,7 @@ def gather(
         by_events.clip(-12, 12) / 4,
         np.arcsinh(by_events / 4),
         np.log1p(votes[:, 0]) / 2,
-        lattice.posteriors(edits, log_odds.astype(np.float64))[0] * 2,
+        sweep(FLAT, backbone, edits, log_odds.astype(np.float64))[0] * 2,
         len(edits) / len(backbone) - 1,
         10 * float(np.abs(placed.alignment.residuals).mean()) - 1,
         math.log(len(stretch.signal) / len(backbone) / 10) * 3,

@@ -1,15 +1,14 @@
 """A backbone of bases with edits to choose among: where edits come from, and their consensus.
 
 An edit is a row of four integers: it replaces backbone[first:end] by `count` bases, which `added`
-holds in base four. A path takes any edits that lie `GAP` or more bases apart, and weighs the
-product of their odds.
+holds in base four. Edits can be combined if they lie `GAP` or more bases apart.
 """
 
 import numpy as np
 
 from porecall_server.arrays import Codes, Doubles, Floats, Ints
 from porecall_server.decoders.crf_beam import move_weight
-from porecall_server.kernels.vector import inlined, kernel
+from porecall_server.kernels.vector import borrowing, kernel
 
 FIRST, END, COUNT, ADDED = range(4)
 GAP = 3
@@ -22,12 +21,12 @@ _RUN = 6
 _DELETE = 4
 
 
-@inlined
+@borrowing
 def added_base(edit: Ints, index: int) -> int:
     return int(edit[ADDED] >> 2 * (edit[COUNT] - 1 - index) & 3)
 
 
-@inlined
+@borrowing
 def _note(edits: Ints, size: int, backbone: Codes, first: int, end: int, new: Codes) -> int:
     """Add the shortest, leftmost edit that puts `new` for backbone[first:end]. Give the size."""
     low, high = 0, len(new)
@@ -66,39 +65,40 @@ def sampled_edits(
     quarter, spelt = states // 4, np.cumsum(moves.astype(np.int64))
     backbone = (path[moves != 0] % 4).astype(np.uint8)
     edits, size = np.empty((draws * (len(backbone) // 3 + 1), 4), np.int64), 0
-    new, chances = np.empty((draws, LONGEST + 16), np.uint8), np.empty(4, np.float32)
-    state, left, count = (
-        np.full(draws, path[0]),
-        np.ones(draws, np.int64),
-        np.zeros(draws, np.int64),
-    )
-    random, weighed = np.uint64(1), -1
+    new, chances = np.empty((draws, LONGEST + 16), np.uint8), np.empty((states, 5), np.float32)
+    state, left = np.full(draws, path[0]), np.ones(draws, np.int64)
+    count, differs = np.zeros((2, draws), np.int64)
+    random, weighed, room = np.uint64(1), np.zeros(states, np.int64), new.shape[1]
     for t in range(1, steps):
-        weighed, total, still = -1, np.float32(0), np.float32(0)
         for draw in range(draws):
             now = state[draw]
             # Most draws share a state, whose chances are then worked out once.
-            if now != weighed:
-                weighed, p, q = now, now // quarter, now % quarter
-                total = still = stay * behind[t + 1, now]
+            if weighed[now] != t:
+                weighed[now], p, q = t, now // quarter, now & quarter - 1
+                total = chances[now, 0] = stay * behind[t + 1, now]
                 for base in range(4):
                     total += move_weight(weights, t, p, q, base) * behind[t + 1, 4 * q + base]
-                    chances[base] = total
+                    chances[now, base + 1] = total
             # Knuth's linear congruence, of which only the high bits are good.
             random = random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-            pick = np.float32(np.int64(random >> np.uint64(40))) * np.float32(2.0**-24) * total
-            base = int(pick >= chances[0]) + int(pick >= chances[1]) + int(pick >= chances[2])
-            moved = pick >= still
-            state[draw] = (4 * now + base) & (states - 1) if moved else now
-            new[draw, min(count[draw], new.shape[1] - 1)] = base
+            pick = np.float32(np.int64(random >> np.uint64(40))) * np.float32(2.0**-24)
+            pick *= chances[now, 4]
+            moved, base = int(pick >= chances[now, 0]), 0
+            for option in range(1, 4):
+                base += int(pick >= chances[now, option])
+            # Arithmetic stands for branches from here on, since no CPU could foresee them.
+            state[draw] = now = ((now << 2 * moved) + base) & (states - 1)
+            new[draw, min(count[draw], room - 1)] = base
+            expected = backbone[min(left[draw] + count[draw], len(backbone) - 1)]
+            differs[draw] |= moved & int(base != expected)
             count[draw] += moved
-            if state[draw] == path[t]:
-                detoured = now != path[t - 1] or moved != moves[t]
-                if detoured and count[draw] < new.shape[1]:
-                    size = _note(
-                        edits, size, backbone, left[draw], spelt[t], new[draw, : count[draw]]
-                    )
-                left[draw], count[draw] = spelt[t], 0
+            away = int(now != path[t])
+            unlike = differs[draw] | int(left[draw] + count[draw] != spelt[t])
+            if unlike > away and count[draw] < room:
+                size = _note(edits, size, backbone, left[draw], spelt[t], new[draw, : count[draw]])
+            left[draw] += (spelt[t] - left[draw]) * (1 - away)
+            count[draw] *= away
+            differs[draw] *= away
     return edits[:size]
 
 
@@ -130,36 +130,6 @@ def pooled(sources: list[Ints]) -> tuple[Ints, Ints]:
     source = np.repeat(np.arange(len(sources)), [len(one) for one in sources])
     votes = np.bincount(which * len(sources) + source, minlength=len(examples) * len(sources))
     return edits[examples], votes.reshape(-1, len(sources))
-
-
-@inlined
-def _log_sum(a: float, b: float) -> float:
-    return float(max(a, b) + np.log1p(np.exp(-abs(a - b))))
-
-
-@kernel
-def posteriors(edits: Ints, log_odds: Doubles) -> tuple[Doubles, float]:
-    """Each edit's share of all paths' weight, and the logarithm of that weight."""
-    if not len(edits):
-        return np.empty(0), 0.0
-    places = edits[:, END].max() + GAP + 1
-    ahead, behind = np.full(places, -1e300), np.zeros(places)
-    ahead[0], index = 0.0, 0
-    for at in range(places - 1):
-        ahead[at + 1] = _log_sum(ahead[at + 1], ahead[at])
-        while index < len(edits) and edits[index, FIRST] == at:
-            onward = edits[index, END] + GAP
-            ahead[onward] = _log_sum(ahead[onward], ahead[at] + log_odds[index])
-            index += 1
-    shares = np.empty(len(edits))
-    for at in range(places - 2, -1, -1):
-        behind[at] = behind[at + 1]
-        while index and edits[index - 1, FIRST] == at:
-            index -= 1
-            through = log_odds[index] + behind[edits[index, END] + GAP]
-            behind[at] = _log_sum(behind[at], through)
-            shares[index] = np.exp(ahead[at] + through - ahead[-1])
-    return shares, ahead[-1]
 
 
 @kernel

@@ -16,8 +16,8 @@ from porecall_server.decoders.crf_beam import move_weight
 from porecall_server.kernels.vector import (
     LANES,
     Vector,
+    borrowing,
     fill,
-    inlined,
     kernel,
     load,
     maximum,
@@ -52,7 +52,7 @@ class Witness(NamedTuple):
     firsts: Ints
 
 
-@inlined
+@borrowing
 def _kmer(witness: Witness, bases: Codes, at: int) -> int:
     kmer = 0
     for index in range(at - witness.before, at + witness.after + 1):
@@ -60,7 +60,7 @@ def _kmer(witness: Witness, bases: Codes, at: int) -> int:
     return kmer
 
 
-@inlined
+@borrowing
 def _weights(witness: Witness, kmer: int, span: int, position: int) -> Vector:
     """Of one base spending `span` positions, and ending at each of 16 from `position` on."""
     table, values = witness.table, witness.values
@@ -76,7 +76,7 @@ def _weights(witness: Witness, kmer: int, span: int, position: int) -> Vector:
     return load(table, at + 4 * plane) * np.sqrt(precision) / (level * level * level * noise)
 
 
-@inlined
+@borrowing
 def _crf_weight(witness: Witness, kmer: int, position: int) -> np.float32:
     """Position p is the end of step p - 1."""
     if not 0 < position <= witness.table.shape[1]:
@@ -88,7 +88,7 @@ def _crf_weight(witness: Witness, kmer: int, position: int) -> np.float32:
     )
 
 
-@inlined
+@borrowing
 def _normalise(rows: Floats, row: int, low: Vector, high: Vector) -> float:
     total = sum_of_lanes(low + high) + np.float32(1e-30)
     store(rows, row * _ROW + BAND, maximum(low / total, _FLOOR))
@@ -96,7 +96,7 @@ def _normalise(rows: Floats, row: int, low: Vector, high: Vector) -> float:
     return float(total)
 
 
-@inlined
+@borrowing
 def _advance(witness: Witness, kmer: int, rows: Floats, row: int, old: int, new: int) -> float:
     """Fill row + 1, whose band starts at `new`, from `row`. Give what it was divided by."""
     shift, at = min(new - old, BAND), row * _ROW + BAND
@@ -119,7 +119,7 @@ def _advance(witness: Witness, kmer: int, rows: Floats, row: int, old: int, new:
     return float(_normalise(rows, row + 1, low, high))
 
 
-@inlined
+@borrowing
 def _retreat(witness: Witness, kmer: int, rows: Floats, row: int, spare: Floats) -> None:
     """Fill `row` from row + 1."""
     new = witness.firsts[row + 1]
@@ -144,7 +144,7 @@ def _retreat(witness: Witness, kmer: int, rows: Floats, row: int, spare: Floats)
     _normalise(rows, row, low, high)
 
 
-@inlined
+@borrowing
 def _joined(ahead: Floats, row: int, behind: Floats, other: int) -> float:
     a, b = row * _ROW + BAND, other * _ROW + BAND
     high = load(ahead, a + LANES) * load(behind, b + LANES)

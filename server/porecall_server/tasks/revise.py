@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from onnx import numpy_helper
 
 from porecall.card import CrfDecoding, MergeDecoding, ModelCard
 from porecall.errors import ModelError
@@ -19,9 +20,11 @@ from porecall_server.lowering.cpu import CpuNetwork, Tensors
 from porecall_server.revising import lattice, windows
 from porecall_server.revising.events import steadied
 from porecall_server.revising.evidence import Evidence, gather
+from porecall_server.revising.paths import FLAT, Prior, gene_prior, sweep
 from porecall_server.revising.placing import FLANK_BASES, KMER_BASES, Part, Placed, place, tabulate
 from porecall_server.tasks.basecall import calibrated
 
+FRAMES_NAME = "frames"
 MISFIT = Fault(Cause.MISFIT, "the call does not fit its signal")
 #: No edit reaches a stretch's outermost bases, so they have no shares to go by.
 _UNJUDGED_ERROR = 0.2
@@ -74,9 +77,9 @@ class ReviseTask(ABC):
 class OnePassTask(ReviseTask):
     """Calls the stretch afresh on its fitted scale, and has a judge weigh edits to that call."""
 
-    def __init__(self, card: ModelCard, pore: Floats, judge: Part) -> None:
+    def __init__(self, card: ModelCard, pore: Floats, judge: Part, prior: Prior) -> None:
         super().__init__(card, pore)
-        self._judge = judge
+        self._judge, self._prior = judge, prior
 
     def _leading(self, stretch: Stretch) -> Draft:
         return stretch.second_opinion or stretch.call
@@ -101,7 +104,8 @@ class OnePassTask(ReviseTask):
     def verdict(self, stretch: Stretch, evidence: Evidence) -> SegmentCall | Fault:
         edits = evidence.edits
         log_odds = self._judge(evidence.features) if len(edits) else np.empty(0)
-        shares, _ = lattice.posteriors(edits, log_odds.reshape(len(edits)).astype(np.float64))
+        log_odds = log_odds.reshape(len(edits)).astype(np.float64)
+        shares = sweep(self._prior, evidence.backbone, edits, log_odds)[0]
         bases, errors, origins = lattice.consensus(evidence.backbone, edits, shares)
         errors[: lattice.MARGIN] = errors[-lattice.MARGIN :] = _UNJUDGED_ERROR
         errors = np.convolve(errors, _BLAME, "same") + _UNSEEN_SHARE * errors.mean()
@@ -126,17 +130,19 @@ class WindowTask(ReviseTask):
         return self._call(prepared.stretch, bases, errors, steps)
 
 
-def reviser_task(card: ModelCard, pore: Floats, judge: Part) -> ReviseTask:
-    if isinstance(card.decoding, MergeDecoding):
-        return WindowTask(card, pore)
-    return OnePassTask(card, pore, judge)
-
-
 def open_reviser(network: onnx.ModelProto, card: ModelCard) -> ReviseTask:
-    """Beside `scores`, the graph maps `kmers` to `pore`, and may map `evidence` to `log_odds`."""
+    """Beside `scores`, the graph maps `kmers` to `pore`, and may map `evidence` to `log_odds`.
+
+    It may also hold the constant `frames`, which gives a prior over genes.
+    """
 
     def part(source: str, output: str) -> Part:
         run = CpuNetwork(network, card.int8_ranges, output)
         return lambda rows: next(iter(run([{source: rows[None]}])))[output][0]
 
-    return reviser_task(card, tabulate(part("kmers", "pore")), part("evidence", "log_odds"))
+    pore = tabulate(part("kmers", "pore"))
+    if isinstance(card.decoding, MergeDecoding):
+        return WindowTask(card, pore)
+    frames = next((one for one in network.graph.initializer if one.name == FRAMES_NAME), None)
+    prior = gene_prior(numpy_helper.to_array(frames)) if frames else FLAT
+    return OnePassTask(card, pore, part("evidence", "log_odds"), prior)
