@@ -1,6 +1,8 @@
 """What each input, format and step costs in the whole command, with the bundled model, on one core.
 
-Times are the processor's, for the client and its server together, and the least of their rounds.
+Times are the processor's. A shared machine's speed drifts by more than most cases add, and the
+server's work is the same in all, so each run's whole time is taken in units of its server's.
+
 The reads are short, so that what is spent on each weighs most. With --growth it times 10,000 of
 them and 100,000 instead, by the clock.
 """
@@ -9,12 +11,14 @@ import argparse
 import itertools
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from measuring import (
     BIN,
@@ -27,16 +31,16 @@ from measuring import (
 from porecall import read_files
 from real_fast5 import write_like
 from signal_files import write_fast5
-from startup import cpu_seconds
 
 MODEL = "porecall_r9.4.1@v1"
 CLIENT = BIN / "basecall-client", "--force", "--model", MODEL
 BARE = "--no-trim --disable-read-splitting"
 SHORT_SAMPLES = 4300
+#: In these the server's work differs too.
+LENGTHS = {"The same samples in long reads": "long.pod5", "The same in one read": "one.pod5"}
 INPUTS = {
     "POD5 to BAM, no steps": "a.pod5",
-    "The same samples in long reads": "long.pod5",
-    "The same samples in one read": "one.pod5",
+    **LENGTHS,
     "BLOW5": "a.blow5",
     "SLOW5 text": "a.slow5",
     "Multi-read FAST5, VBZ": "a.fast5",
@@ -82,11 +86,28 @@ def write_inputs(reads, data):
         shutil.make_archive("gzip", kind, base_dir="gzip")
 
 
+def client_and_server_seconds(command):
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        spent = psutil.Process(process.pid).cpu_times()
+    assert not process.returncode, command
+    return spent.user + spent.system, spent.children_user + spent.children_system
+
+
+def report(times):
+    """`times` has the client's and the server's seconds, by round and by case."""
+    wholes = np.median(times.sum(axis=2) / times[..., 1], axis=0)
+    for case, (client, server), whole in zip(
+        COMMANDS, np.median(times, axis=0), wholes, strict=True
+    ):
+        added = "" if case in LENGTHS else f"{whole / wholes[0] - 1:+.0%}"
+        print(f"| {case} | {client:.2f} | {server:.1f} | {added} |")
+
+
 def costs(rounds):
-    times = [[cpu_seconds(command) for command in COMMANDS.values()] for _ in range(rounds)]
-    least = np.min(times, axis=0)
-    for case, seconds in zip(COMMANDS, least, strict=True):
-        print(f"| {case} | {seconds:.2f} | {seconds / least[0] - 1:+.0%} |")
+    report(
+        np.array([list(map(client_and_server_seconds, COMMANDS.values())) for _ in range(rounds)])
+    )
 
 
 def growth(reads):

@@ -91,3 +91,20 @@ def test_a_pipe_gets_every_run_in_its_header(server, tmp_path):
     source = folder_of([*[RUN] * (job.BRIEF_FILES + 1), SECOND], tmp_path / "in")
     sam = client(source, "-o", "-", "--emit-sam", "--server", server.address).stdout
     assert sam.count("@RG\t") == 2
+
+
+def test_calls_of_a_late_run_in_the_output_folder_are_replaced_only_by_force(
+    caller, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(job, "_COMMIT_S", 0)
+    source, output = folder_of([RUN, RUN, RUN, SECOND], tmp_path / "in"), f"{tmp_path}/out/"
+    caller.call_files(source / "003.fast5", output)
+    (tmp_path / "out/porecall.journal").unlink()
+    (earlier,) = tmp_path.rglob("*.bam")
+    before = earlier.stat().st_ino
+    for _ in range(2):
+        with pytest.raises(UsageError, match="give --force"):
+            caller.call_files(source, output)
+    assert earlier.stat().st_ino == before
+    assert caller.call_files(source, output, force=True).written == 4
+    assert sum(len(contents(path)[1]) for path in tmp_path.rglob("*.bam")) == 4

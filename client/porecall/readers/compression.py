@@ -17,10 +17,11 @@ from porecall.readers.faults import MAX_READ_SAMPLES, check_length
 MAX_RECORD_BYTES = 3 * MAX_READ_SAMPLES
 _DAMAGED = "the compressed signal is damaged"
 # StreamVByte gives each number 1 to 4 bytes, and packs four such lengths into a control byte.
-_LENGTHS = ((np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3) + 1).astype(np.uint8)
-_MASKS = np.array([0, 0xFF, 0xFFFF, 0xFFFFFF, 0xFFFFFFFF], np.uint32)
+_LENGTHS = (np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3) + 1
+#: For each control byte, which of its four numbers' sixteen bytes are stored.
+_STORED = (np.arange(4) < _LENGTHS[..., None]).reshape(256, 16)
 #: Numbers decoded at a time, which keeps the temporary arrays in cache. A multiple of 4.
-_BLOCK = 1 << 13
+_BLOCK = 1 << 14
 
 
 def inflate(record: bytes, max_bytes: int = MAX_RECORD_BYTES) -> bytes:
@@ -48,29 +49,26 @@ def _stream_vbyte(data: bytes, count: int) -> NDArray[np.uint32]:
     position = (count + 3) // 4
     if position + count > len(data):
         raise ValueError(_DAMAGED)
-    controls = np.frombuffer(data, np.uint8, position)
-    # The four bytes from every position, overlapping.
-    words: NDArray[np.uint32] = np.ndarray(len(data), "<u4", data + bytes(3), strides=(1,))
-    numbers = np.empty(count, np.uint32)
+    stream, numbers = np.frombuffer(data, np.uint8), np.zeros(count, "<u4")
+    controls = stream[:position]
     for first in range(0, count, _BLOCK):
-        lengths = _LENGTHS.take(controls[first // 4 : (first + _BLOCK) // 4], axis=0)
-        lengths = lengths.ravel()[: count - first]
-        ends = lengths.cumsum(dtype=np.intp)
-        size = int(ends[-1])
-        if position + size > len(data):
+        block = numbers[first : first + _BLOCK].view(np.uint8)
+        stored = _STORED.take(controls[first // 4 : (first + _BLOCK) // 4], axis=0)
+        (places,) = stored.ravel()[: len(block)].nonzero()
+        if position + len(places) > len(data):
             raise ValueError(_DAMAGED)
-        found = words[position : position + size].take(ends - lengths)
-        np.bitwise_and(found, _MASKS.take(lengths), out=numbers[first : first + _BLOCK])
-        position += size
+        block[places] = stream[position : position + len(places)]
+        position += len(places)
     if position != len(data):
         raise ValueError(_DAMAGED)
     return numbers
 
 
-def _sum_zigzags(codes: NDArray[np.uint16] | NDArray[np.uint32]) -> NDArray[np.int16]:
+def _sum_zigzags(codes: NDArray[np.uint32]) -> NDArray[np.int16]:
     """0, 1, 2, 3... stand for steps of 0, -1, 1, -2... from the sample before."""
-    steps = ((codes >> 1) ^ -(codes & 1)).astype(np.int16)
-    return steps.cumsum(dtype=np.int16)
+    steps = ((codes >> 1) ^ -(codes & 1)).view(np.int32)
+    # NumPy sums 32-bit integers several times faster than 16-bit ones.
+    return steps.cumsum(dtype=np.int32, out=steps).astype(np.int16)
 
 
 def _plain(data: bytes) -> NDArray[np.int16]:
@@ -103,10 +101,10 @@ def _ex_zd(data: bytes) -> NDArray[np.int16]:
     check_length(samples)
     if samples != 1 + exceptions + len(data) - at or positions.max(initial=0) >= samples:
         raise ValueError(_DAMAGED)
-    codes = np.empty(samples, np.uint16)
+    codes = np.empty(samples, np.uint32)
     ordinary = np.ones(samples, np.bool_)
     ordinary[0] = ordinary[positions] = False
-    codes[0], codes[positions] = first, values + 256
+    codes[0], codes[positions] = first, values + 256 & 0xFFFF
     codes[ordinary] = np.frombuffer(data, np.uint8, offset=at)
     signal = _sum_zigzags(codes)
     signal <<= min(dropped_bits, 15)
