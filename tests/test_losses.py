@@ -86,6 +86,22 @@ def test_loss_and_gradient_agree_with_the_obvious_version(network, slow, seed):
     assert (gradient - exact.grad).abs().max() < 1e-3 * exact.grad.abs().max()
 
 
+def test_a_taught_gradient_aims_at_the_teachers_paths_and_the_labels_by_their_shares():
+    card, batch = card_of(kind="lstm_crf"), random_batch(0, 400, 0.12)
+    torch.manual_seed(0)
+    scores, taught = 2 * torch.randn(2, 80, 3, 256)
+    (loss, own), (_, teachers) = (loss_and_gradient(one, batch, card) for one in (scores, taught))
+    assert loss_and_gradient(scores, batch, card, scores, 0.0)[1].abs().max() < 1e-8
+    same_loss, mixed = loss_and_gradient(scores, batch, card, taught, 0.25)
+    purely = loss_and_gradient(scores, batch, card, taught, 0.0)[1]
+    assert same_loss == loss
+    torch.testing.assert_close(mixed, 0.25 * own + 0.75 * purely)
+    # No label has the move from AAAA to itself here, so its gradient is its posterior.
+    unspelt = [row for row in range(3) if "\0" * 4 not in batch.bases[row, :90].tobytes().decode()]
+    assert unspelt
+    torch.testing.assert_close(purely[:, unspelt, 0], (own - teachers)[:, unspelt, 0])
+
+
 def test_a_chunk_with_more_bases_than_steps_teaches_nothing_and_spoils_nothing():
     card, batch = card_of(kind="lstm_crf"), random_batch(0, 400, 0.1)
     batch.positions[1] = MARGIN_BASES + np.arange(400) // 2

@@ -23,10 +23,12 @@ from porecall_models.config import Augmentation, read_config
 from porecall_models.dataset import Dataset, read_dataset, write_dataset
 from porecall_models.evaluation.evaluate import evaluate_calls
 from porecall_models.kmers import LevelTable
+from porecall_models.losses import loss_and_gradient
 from porecall_models.quality_curve import fit_quality_curve
 from porecall_models.simulate.files import write_genome, write_reads
 from porecall_models.simulate.pore import bundled_pore
 from porecall_models.simulate.reads import random_genome, simulate_reads
+from porecall_models.train import Basecalling
 from porecall_models.train import train as train_network
 from porecall_server.base_codes import spell
 from porecall_server.model_file import read_model
@@ -213,6 +215,32 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(data, tmp_path, config):
     )
     assert torch.equal(whole, broken)
     assert not torch.equal(whole, seeded)
+
+
+def test_a_pupil_comes_to_score_as_its_teacher_does_and_resumes_only_with_it(
+    data, tiny_run, tmp_path
+):
+    def gap(run):
+        """Between its gradient and the teacher's, which is that between their posteriors."""
+        scores = read_checkpoint(tmp_path / run).network()(signal)
+        return loss_and_gradient(scores, batch, teacher.card(), taught, 0.0)[1].abs().sum()
+
+    path = tiny_run  # It is so poor that the labels lead elsewhere.
+    run = [data / "dataset", "--seed", 1, *TINY, "training.steps=40", "training.labels_share=0"]
+    train(*run, "-o", tmp_path / "alone")
+    train(*run, "-o", tmp_path / "pupil", "--teacher", path, path)
+    teacher = read_checkpoint(path)
+    batch = Batches(read_dataset(data / "dataset").validation, teacher.config).at(0)
+    taught = teacher.network()(signal := torch.from_numpy(batch.signal[:, None]))
+    assert gap("pupil") < 0.5 * gap("alone")
+    for more, cause in (
+        ([], "with these teachers"),
+        (["--teacher", tmp_path / "alone"], "with these teachers"),
+        (["--teacher", path, "--set", "network.stride=4"], "has the stride 5, and not 4"),
+        (["--teacher", ROOT / "models/checkpoints/causalcall_r9.4.1@v2.ckpt"], "both be lstm_crf"),
+    ):
+        with pytest.raises(UsageError, match=cause):
+            train(*run, "-o", tmp_path / "pupil", *more)
 
 
 def test_dropout_changes_what_is_learnt_but_is_off_in_the_result(data, tiny_run, tmp_path):
@@ -406,5 +434,7 @@ def test_a_run_stored_in_the_first_formats_still_resumes(tmp_path):
     shutil.copy(stored / "checkpoint-1", tmp_path / "last.ckpt")
     begun = read_checkpoint(tmp_path / "last.ckpt")
     dataset = read_dataset(stored / "dataset-1")
-    train_network(begun.config, dataset, tmp_path, torch.device("cpu"))
+    device = torch.device("cpu")
+    course = Basecalling(begun.config, dataset, device, [])
+    train_network(begun.config, dataset, tmp_path, device, None, None, course)
     assert (begun.step, read_checkpoint(tmp_path).step) == (2, 4)

@@ -19,7 +19,7 @@ _LISTS = {
     "--set": NOT_A_SETTING,
     "--reference": r"\.(pod5|fast5|[sb]low5|tar|tar\.gz|tgz)$|[/\\]$",
     "--calls": r"\.(pod5|[sb]low5)$",
-    **dict.fromkeys(("--hold-out", "--model", "--partner", "--methylated"), NO_SIGN),
+    **dict.fromkeys(("--hold-out", "--model", "--teacher", "--partner", "--methylated"), NO_SIGN),
 }
 
 
@@ -134,6 +134,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=int, help="short for --set training.seed=SEED")
     add("--init", type=Path, metavar="CHECKPOINT", help="fine-tune, starting from these weights")
+    add("--teacher", type=Path, metavar="CHECKPOINT", help="learn from these too", **_SEVERAL)
     add("--stop-at", type=positive_int, metavar="STEP", help="stop early, ready to resume")
     add("--device", default="auto", type=str.lower, help="auto, cpu, cuda or cuda:N")
     add("--threads", type=positive_int, default=1, metavar="N", help="CPU threads (default: 1)")
@@ -159,13 +160,18 @@ def _train(arguments: argparse.Namespace) -> int:
     seed = [] if arguments.seed is None else [f"training.seed={arguments.seed}"]
     config = read_config(arguments.config, arguments.set + seed)
     dataset = read_dataset(arguments.dataset)
+    if not dataset.training:
+        raise UsageError("the dataset is empty: it has nothing to train on")
 
     from porecall_models.devices import open_device
-    from porecall_models.train import train
+    from porecall_models.train import Basecalling, Course, train
 
     device = open_device(arguments.device, arguments.threads)
-    initial, course = arguments.init, None
+    initial = arguments.init
+    course: Course
     if isinstance(config.network, ReviserConfig):
+        if arguments.teacher:
+            raise UsageError("--teacher is for a basecaller's config")
         from porecall.revising.sites import Sites
         from porecall_models.revising.courses import plan_course
         from porecall_models.revising.pairs import Sources
@@ -176,6 +182,8 @@ def _train(arguments: argparse.Namespace) -> int:
         initial = None
     elif given := next((name for name in _REVISERS_ONLY if getattr(arguments, name)), ""):
         raise UsageError(f"--{given.replace('_', '-')} is for a reviser's config")
+    else:
+        course = Basecalling(config, dataset, device, arguments.teacher)
     train(config, dataset, arguments.output, device, initial, arguments.stop_at, course)
     return 0
 

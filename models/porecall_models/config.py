@@ -92,6 +92,8 @@ class Training(_Table, frozen=True):
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
     #: Scale each read to its bases' levels, as a reviser will, and not by its median.
     fitted_scaling: bool = False
+    #: With --teacher, how much the labels still count.
+    labels_share: Fraction = 0.25
 
 
 class Pairs(_Table, frozen=True):

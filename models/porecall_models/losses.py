@@ -27,30 +27,51 @@ CTC_END_LAG = 8
 #: Where the server's decoder clips scores.
 _SCORE_LIMIT = 12.0
 _BAND = 2 * REACH
+_STAY = np.float32(np.exp(STAY_SCORE))
 
 _vectorised = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 def loss_and_gradient(
-    scores: torch.Tensor, batch: Batch, card: ModelCard
+    scores: torch.Tensor,
+    batch: Batch,
+    card: ModelCard,
+    taught: torch.Tensor | None = None,
+    labels_share: float = 1.0,
 ) -> tuple[float, torch.Tensor]:
-    """For [steps, chunks, any] scores: the loss for each base, and its gradient by the scores."""
-    values = scores.detach().to(torch.float32, copy=True)
+    """For [steps, chunks, any] scores: the loss for each base, and its gradient by the scores.
+
+    A CRF's gradient can aim at the labels' paths by `labels_share`, and by the rest at the paths
+    of the `taught` scores. The loss is still that of the labels.
+    """
     positions = np.ascontiguousarray(batch.positions[:, card.stride // 2 :: card.stride])
     # Each kernel replaces its input by the gradient.
     if isinstance(card.decoding, CrfDecoding):
-        values = values.clamp_(-_SCORE_LIMIT, _SCORE_LIMIT).exp_().cpu().contiguous()
-        stay = np.float32(np.exp(STAY_SCORE))
-        total = _crf(values.numpy(), stay, batch.bases, positions)
+        values = _move_weights(scores)
+        total = _crf(values.numpy(), _STAY, batch.bases, positions, labels_share)
+        if taught is not None:
+            values.sub_(_move_posteriors(taught), alpha=1 - labels_share)
     else:
-        values = values.softmax(2).clamp_(min=1e-12).cpu().contiguous()
+        values = scores.detach().float().softmax(2).clamp_(min=1e-12).cpu().contiguous()
         total = _ctc(values.numpy(), batch.bases, positions)
     bases = int((positions[:, -1] - positions[:, 0] + 1).sum())
     return total / bases, values.div_(bases).to(scores)
 
 
+def _move_weights(scores: torch.Tensor) -> torch.Tensor:
+    values = scores.detach().to(torch.float32, copy=True)
+    return values.clamp_(-_SCORE_LIMIT, _SCORE_LIMIT).exp_().cpu().contiguous()
+
+
+def _move_posteriors(scores: torch.Tensor) -> torch.Tensor:
+    weights = _move_weights(scores)
+    for chunk in range(weights.shape[1]):
+        _all_paths(weights.numpy(), chunk, _STAY)
+    return weights
+
+
 @kernel
-def _crf(weights: Floats, stay: float, bases: Codes, positions: Positions) -> float:
+def _crf(weights: Floats, stay: float, bases: Codes, positions: Positions, share: float) -> float:
     """log(weight of all paths) - log(weight of the label's paths), summed over chunks."""
     steps, chunks, moves = weights.shape
     total = 0.0
@@ -67,13 +88,14 @@ def _crf(weights: Floats, stay: float, bases: Codes, positions: Positions) -> fl
             for k in range(_BAND):
                 enter[t, k] = weights[t, chunk, into[positions[chunk, t] - REACH + k]]
         label = _chain(enter, stay, positions[chunk])
+        every = _all_paths(weights, chunk, stay)
         if label == -np.inf:  # More bases than steps.
-            weights[:, chunk] = 0
+            weights[:, chunk] *= np.float32(1 - share)
             continue
-        total += _all_paths(weights, chunk, stay) - label
+        total += every - label
         for t in range(steps):
             for k in range(_BAND):
-                weights[t, chunk, into[positions[chunk, t] - REACH + k]] -= enter[t, k]
+                weights[t, chunk, into[positions[chunk, t] - REACH + k]] -= share * enter[t, k]
     return total
 
 

@@ -4,6 +4,7 @@ import copy
 import logging
 import math
 import time
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Protocol
@@ -31,6 +32,7 @@ from porecall_models.networks import Network, build_network
 from porecall_models.networks.lstm_crf import LstmCrf
 from porecall_models.optimiser import Optimiser
 from porecall_models.quality_curve import fit_quality_curve
+from porecall_models.teachers import Teachers
 from porecall_models.validation import Comparison, compare, pieces_of
 
 log = logging.getLogger(__name__)
@@ -61,11 +63,14 @@ class Course(Protocol):
 
 
 class Basecalling:
-    def __init__(self, config: Config, dataset: Dataset, device: torch.device) -> None:
+    def __init__(
+        self, config: Config, dataset: Dataset, device: torch.device, teachers: Sequence[Path]
+    ) -> None:
         dataset = dataset.fitted() if config.training.fitted_scaling else dataset
         self._config, self._device, self._dtype = config, device, fastest_dtype(device)
         self._card = config.card(dataset.chemistry, dataset.sample_rate_hz)
-        self.digest = dataset.digest()
+        self._teachers = Teachers(teachers, config, dataset.chemistry, device) if teachers else None
+        self.digest = dataset.digest() + (self._teachers.digest if self._teachers else "")
         self._batches = Batches(dataset.training, config)
         self._pieces = pieces_of(dataset.usual_validation(), _VALIDATION_SAMPLES)
 
@@ -78,8 +83,10 @@ class Basecalling:
     def loss(self, network: Network, step: int) -> tuple[torch.Tensor, float, torch.Tensor]:
         batch = self._batches.at(step)
         with torch.autocast(self._device.type, torch.bfloat16, self._dtype == torch.bfloat16):
-            scores = network(torch.from_numpy(batch.signal[:, None]).to(self._device))
-        return scores, *loss_and_gradient(scores, batch, self._card)
+            signal = torch.from_numpy(batch.signal[:, None]).to(self._device)
+            scores, taught = network(signal), self._teachers and self._teachers.scores(signal)
+        share = self._config.training.labels_share if self._teachers else 1.0
+        return scores, *loss_and_gradient(scores, batch, self._card, taught, share)
 
     def validate(self, network: Network) -> Comparison | None:
         return compare(torch_runner(network), self._card, self._pieces) if self._pieces else None
@@ -89,10 +96,9 @@ class Trainer:
     """A network in training, with the moving average of its weights."""
 
     def __init__(
-        self, config: Config, dataset: Dataset, device: torch.device, course: Course | None = None
+        self, config: Config, dataset: Dataset, device: torch.device, course: Course
     ) -> None:
-        self._config, self._dataset = config, dataset
-        self._course = course or Basecalling(config, dataset, device)
+        self._config, self._dataset, self._course = config, dataset, course
         self._digest = self._course.digest
         torch.manual_seed(config.training.seed)
         self._network = self._course.new_network().to(device)
@@ -116,7 +122,9 @@ class Trainer:
         progress = checkpoint.progress
         advice = "train into another folder, with --init to start from these weights"
         if progress is None or progress.dataset_digest != self._digest:
-            raise UsageError(f"{path} is not from a run on this dataset; {advice}")
+            raise UsageError(
+                f"{path} is not from a run on this dataset, with these teachers if any; {advice}"
+            )
         changed = [
             f"{table}.{field}"
             for table in ("training", "augmentation")
@@ -187,13 +195,11 @@ def train(
     dataset: Dataset,
     folder: Path,
     device: torch.device,
-    initial: Path | None = None,
-    stop_at: int | None = None,
-    course: Course | None = None,
+    initial: Path | None,
+    stop_at: int | None,
+    course: Course,
 ) -> None:
     """Go on from the folder's last checkpoint if it has one, and else from `initial` if given."""
-    if not dataset.training:
-        raise UsageError("the dataset is empty: it has nothing to train on")
     trainer, steps = Trainer(config, dataset, device, course), config.training.steps
     if (folder / LAST).exists():
         trainer.resume(folder / LAST)
