@@ -101,7 +101,7 @@ def plan_course(
     config = replace(config, pairs=pairs)
     fit_pore(network.pore, dataset.training, pairs.pore_steps, config.training.seed)
     if isinstance(network, OnePass) and network.frames is not None:
-        network.frames[:] = torch.from_numpy(fit_frames(dataset.training))
+        network.frames[:] = torch.from_numpy(fit_frames(chosen))
     card = config.card(dataset.chemistry, dataset.sample_rate_hz)
     stand_in = stand_in_scorer(maker.stand_in, card, dataset) if maker.stand_in else None
     lessons = (

@@ -17,7 +17,7 @@ _WORDS = 4**WORD_BASES
 #: The three places in a codon, on the read's own strand and then on the other.
 FRAMES = 6
 #: For each base: the chances of leaving a gene, and of entering one.
-_LEAVE, _ENTER = 0.002, 0.006
+_LEAVE, _ENTER = 0.002, 0.002
 #: Of a shift of frame, each way. It is for errors that no edit mends, and for true frameshifts.
 _SLIP = 0.005
 _MOST_LOG_ODDS, _LARGE = 200.0, 1e50
