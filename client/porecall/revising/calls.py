@@ -11,7 +11,7 @@ import numpy as np
 
 from porecall.errors import BadFileError, PorecallError, UsageError
 from porecall.readers import read_calls
-from porecall.readers.finding import files_below, format_of
+from porecall.readers.finding import FAST5_FORMATS, files_below, format_of
 from porecall.readers.sequence_files import Entry, read_entries
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def stated_qualities(entry: Entry) -> bytes:
 
 
 def _is_fast5(name: str) -> bool:
-    return format_of(name) in ("fast5", "fast5_tar")
+    return format_of(name) in FAST5_FORMATS
 
 
 def _is_named_as_calls(name: str) -> bool:
