@@ -77,6 +77,9 @@ def test_a_one_pass_reviser_learns_resumes_and_is_served(data, tmp_path, monkeyp
     train(*run, "-o", tmp_path / "other", "--stand-in", "porecall_r9.4.1@v1")
     other = read_checkpoint(tmp_path / "other").weights
     assert {name[:5] for name in whole if not torch.equal(whole[name], other[name])} == {"judge"}
+    plain = "--set", "network.reading_frames=false", "training.steps=1"
+    train(*run, "-o", tmp_path / "plain", *plain, "--init", tmp_path / "whole")
+    assert whole.keys() - read_checkpoint(tmp_path / "plain").weights.keys() == {"frames"}
     train(*run, "-o", tmp_path / "twins", "--partner", tmp_path / "caller")
     twins = read_checkpoint(tmp_path / "twins").network()
     signal = torch.randn(1, 1, 100)

@@ -188,6 +188,7 @@ def test_augmented_chunks_are_new_sequence_that_still_fits_its_signal(data):
     for settings, least_new, most_new in (
         (none, 0, 3),
         (["augmentation.splice_chance=0.5"], 12, 16),
+        ([*none, "augmentation.mutation=0.25"], 8, 15),
     ):
         batch, new = Batches(stretches, read_config("small", settings)).at(0), 0
         for signal, bases, positions in zip(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from porecall.errors import UsageError
 from porecall_models.config import Config
 from porecall_models.dataset import Stretch
+from porecall_models.mutation import Mutator
 from porecall_server.arrays import Floats, Ints
 from porecall_server.base_codes import kmer_codes
 from porecall_server.kernels.vector import kernel
@@ -66,6 +67,8 @@ class Batches:
         self._stretch_ends = np.cumsum([len(stretch.bases) for stretch in stretches])
         self._gains = np.array([stretch.source.gain for stretch in stretches])
         self._offsets = np.array([stretch.source.offset for stretch in stretches])
+        share = config.augmentation.mutation
+        self._mutator = Mutator(stretches, share, config.training.seed) if share else None
 
     def at(self, step: int) -> Batch:
         random, spread = np.random.default_rng([self._training.seed, step]), self._augmentation
@@ -89,6 +92,9 @@ class Batches:
                 bases[row],
                 positions[row],
             )
+            if self._mutator:
+                label = bases[row, : positions[row, -1] + MARGIN_BASES]
+                self._mutator.mutate(signal[row], label, positions[row], random)
         noise = random.standard_normal(signal.shape, np.float32)
         signal += (spread.sample_noise * sample_noise[:, None]).astype(np.float32) * noise
         # Back to its own read's scaling, with the real error of that. Short reads have the largest

@@ -133,6 +133,8 @@ class Augmentation(_Table, frozen=True):
     #: The mean chance, at each well-placed base, of going on from the same k-mer in another read.
     splice_chance: Fraction = 0.08
     splice_kmer: Annotated[int, Meta(ge=6, le=12)] = 8
+    #: The mean share of bases that are replaced, with the current moved to suit. 0.25 is too much.
+    mutation: Annotated[float, Meta(ge=0, le=0.3)] = 0.0
     #: Sequence that the dataset holds n times over is drawn n to this power times less often.
     repeat_penalty: Fraction = 0.3
 

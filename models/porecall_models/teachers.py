@@ -19,7 +19,7 @@ class Teachers:
         self, paths: Sequence[Path], config: Config, chemistry: str, device: torch.device
     ) -> None:
         pupil, checkpoints = config.network, [read_checkpoint(path) for path in paths]
-        digest = hashlib.sha256()
+        digest, is_fitted = hashlib.sha256(), config.training.fitted_scaling
         for path, checkpoint in zip(paths, checkpoints, strict=True):
             network = checkpoint.config.network
             if not (isinstance(pupil, LstmCrfConfig) and isinstance(network, LstmCrfConfig)):
@@ -28,6 +28,7 @@ class Teachers:
                 ("chemistry", checkpoint.chemistry, chemistry),
                 ("stride", network.stride, pupil.stride),
                 ("state_len", network.state_len, pupil.state_len),
+                ("fitted_scaling", checkpoint.config.training.fitted_scaling, is_fitted),
             ):
                 if theirs != ours:
                     raise UsageError(f"the teacher {path} has the {name} {theirs}, and not {ours}")

@@ -84,7 +84,8 @@ class Basecalling:
         batch = self._batches.at(step)
         with torch.autocast(self._device.type, torch.bfloat16, self._dtype == torch.bfloat16):
             signal = torch.from_numpy(batch.signal[:, None]).to(self._device)
-            scores, taught = network(signal), self._teachers and self._teachers.scores(signal)
+            scores = network(signal)
+            taught = self._teachers.scores(signal) if self._teachers else None
         share = self._config.training.labels_share if self._teachers else 1.0
         return scores, *loss_and_gradient(scores, batch, self._card, taught, share)
 

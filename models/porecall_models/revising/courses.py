@@ -133,8 +133,10 @@ def _starting_network(
         config = replace(config, network=replace(config.network, caller=caller, partners=count))
     network = build_network(config.network)
     assert isinstance(network, OnePass | NanoReviser)
+    if isinstance(given, OnePassConfig) and isinstance(config.network, OnePassConfig):
+        given = replace(given, reading_frames=config.network.reading_frames)  # Those are refitted.
     if start and given == config.network:
-        network.load_state_dict(start.weights)
+        network.load_state_dict(start.weights, strict=False)
     elif isinstance(network, OnePass):
         if not start or not isinstance(given, LstmCrfConfig):
             raise UsageError("a one_pass reviser needs --init, with an lstm_crf checkpoint")
