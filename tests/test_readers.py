@@ -256,12 +256,13 @@ def test_unusable_files_are_named_with_the_cause(tmp_path, name):
             survey(path)
 
 
-def test_files_without_signal_are_refused(tmp_path):
+@pytest.mark.parametrize("lacking", ["Raw/Signal", "Raw"])
+def test_files_without_signal_are_refused(tmp_path, lacking):
     assert "no reads" in read_all(write_pod5(tmp_path / "a.pod5", []))[1]
     path = write_fast5(tmp_path / "a.fast5", noise_reads([50, 50]))
     with h5py.File(path, "r+") as file:
         for group in file.values():
-            del group["Raw/Signal"]
+            del group[lacking]
     reads, error = read_all(path)
     assert not reads
     assert "no raw signal" in error

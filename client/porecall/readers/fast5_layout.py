@@ -64,13 +64,12 @@ class Reader:
 
     def run(self, place: Place) -> Run:
         context = self._root.member(place.context)
-        if b"Signal" not in (place.raw or context.member(b"Raw")).members():
-            raise ValueError("no raw signal")
+        _raw(place, context)
         return self._run(context, context.member(b"channel_id"))
 
     def read(self, place: Place) -> Read:
         context = self._root.member(place.context)
-        raw, channel = place.raw or context.member(b"Raw"), context.member(b"channel_id")
+        raw, channel = _raw(place, context), context.member(b"channel_id")
         run = self._run(context, channel)
         pa_offset, range_pa, digitisation = (
             number_or(channel.attribute(name), math.nan)
@@ -119,6 +118,13 @@ def _run_of(rate: float, *groups: tuple[Any, ...]) -> Run:
     """Each group has a value or None for each of `RUN_KEYS`. The first that is not empty counts."""
     stated = (zip(RUN_KEYS, map(text, values), strict=True) for values in reversed(groups))
     return run_from(rate, {key: value for pairs in stated for key, value in pairs if value})
+
+
+def _raw(place: Place, context: Node) -> Node:
+    raw = place.raw or _optional(context, b"Raw")
+    if not raw or b"Signal" not in raw.members():
+        raise ValueError("no raw signal")
+    return raw
 
 
 def _optional(group: Node | None, name: bytes) -> Node | None:
