@@ -32,7 +32,7 @@ from porecall import read_files
 from real_fast5 import write_like
 from signal_files import write_fast5
 
-MODEL = "porecall_r9.4.1@v1"
+MODEL = "porecall_r9.4.1@v2"
 CLIENT = BIN / "basecall-client", "--force", "--model", MODEL
 BARE = "--no-trim --disable-read-splitting"
 SHORT_SAMPLES = 4300

@@ -86,7 +86,7 @@ def measure(server, bulk_file, chunks, channels, period_s, given):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reads", type=Path, required=True)
-    parser.add_argument("--model", default="porecall_r9.4.1@v1")
+    parser.add_argument("--model", default="porecall_r9.4.1@v2")
     parser.add_argument("--channels", type=int, nargs="+", default=[126, 512])
     parser.add_argument("--period", type=float, nargs="+", default=[0], help="readfish's is 0.4")
     parser.add_argument("--seconds", type=float, default=15)

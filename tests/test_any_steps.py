@@ -53,7 +53,7 @@ def lab(tmp_path_factory):
     # Random weights, passed off as a model for the bundled basecaller.
     import_model(write_model(folder, FAMILIES["conv_lstm"], size=18, gain=0.3), folder / "store")
     file = model_file.read_model(path := next((folder / "store").glob("*.onnx")))
-    modifying = changed(file.card.modifying, caller="porecall_r9.4.1@v1")
+    modifying = changed(file.card.modifying, caller="porecall_r9.4.1@v2")
     model_file.write_model(path, file.network, changed(file.card, modifying=modifying))
     with (
         Server("--models", folder / "store") as server,

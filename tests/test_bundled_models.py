@@ -14,7 +14,7 @@ from porecall_models.evaluation.evaluate import evaluate_calls
 from porecall_server.model_file import read_model
 from real_data import DATA, ROOT, needs_real_data
 
-DEFAULT, CAUSALCALL = "porecall_r9.4.1@v1", "causalcall_r9.4.1@v2"
+DEFAULT, CAUSALCALL = "porecall_r9.4.1@v2", "causalcall_r9.4.1@v2"
 RAW = Steps(trim=False, split=False)
 
 
@@ -22,7 +22,9 @@ def bundled(name):
     return read_model(ROOT / "models" / "bundled" / f"{name}.onnx")
 
 
-@pytest.mark.parametrize(("name", "config"), [(DEFAULT, "default"), (CAUSALCALL, "causalcall")])
+@pytest.mark.parametrize(
+    ("name", "config"), [(DEFAULT, "default_mutated"), (CAUSALCALL, "causalcall")]
+)
 def test_each_card_is_its_configs_with_calibrations(name, config):
     card, plain = bundled(name).card, read_config(config).card("dna_r9.4.1_e8", 4000)
     differing = {key for key in card.__struct_fields__ if getattr(card, key) != getattr(plain, key)}
@@ -31,7 +33,7 @@ def test_each_card_is_its_configs_with_calibrations(name, config):
 
 def test_the_committed_checkpoint_holds_the_default_models_weights():
     checkpoint = read_checkpoint(ROOT / "models" / "checkpoints" / f"{DEFAULT}.ckpt")
-    config = read_config("default")
+    config = read_config("default_mutated")
     assert (checkpoint.config.network, checkpoint.config.training) == (
         config.network,
         config.training,

@@ -37,7 +37,7 @@ def test_with_no_set_up_the_command_calls_r9_reads_accurately(tmp_path, r9_file,
     pairs = zip(r9_reads, records, strict=True)
     errors = sum(edlib.align(one.bases, record[1], "HW")["editDistance"] for one, record in pairs)
     assert errors < 0.16 * sum(len(one.bases) for one in r9_reads)
-    assert "model porecall_r9.4.1@v1 for dna_r9.4.1_e8" in result.stderr
+    assert "model porecall_r9.4.1@v2 for dna_r9.4.1_e8" in result.stderr
     assert "24 reads: 24 written" in result.stderr
     assert not result.stdout
     assert [path.name for path in tmp_path.iterdir() if path.name[0] != "."] == ["calls.fastq"]
@@ -76,7 +76,7 @@ def test_every_format_gives_the_same_calls_and_each_chemistry_its_model(tmp_path
         with pysam.AlignmentFile(bam, check_sq=False) as file:
             results.append([(r.query_name, r.query_sequence, r.get_tag("RG")) for r in file])
     assert results[0] == results[1] == results[2]
-    assert {group.split("_", 1)[1] for *_, group in results[0]} == {R10_HAC, "porecall_r9.4.1@v1"}
+    assert {group.split("_", 1)[1] for *_, group in results[0]} == {R10_HAC, "porecall_r9.4.1@v2"}
 
 
 def test_bad_files_and_reads_are_named_and_the_rest_is_called(tmp_path, server, r9_file):

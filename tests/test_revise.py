@@ -34,7 +34,7 @@ from processes import client, fastq_records
 from real_data import DATA, needs_real_data
 from signal_files import noise_reads, write_fast5, write_pod5
 
-CALLER, REVISER = "porecall_r9.4.1@v1", "porecall_reviser_r9.4.1@v2"
+CALLER, REVISER = "porecall_r9.4.1@v2", "porecall_reviser_r9.4.1@v3"
 RAW = Steps(trim=False, split=False)
 
 

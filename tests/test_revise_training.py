@@ -87,7 +87,7 @@ def test_a_one_pass_reviser_learns_resumes_and_is_served(data, tmp_path, monkeyp
     with pytest.raises(UsageError, match="same network as --init"):
         train(*run, "-o", tmp_path / "odd", "--partner", ROOT / "tests/stored/checkpoint-1")
     card, revision = revised_by(tmp_path / "twins", data, monkeypatch, "old_few.fa")
-    assert card.revising.callers == ("Spoiler", "porecall_r9.4.1@v1")
+    assert card.revising.callers == ("Spoiler", "porecall_r9.4.1@v2")
     assert revision.everywhere.total.fewer_percent > 20
 
 

@@ -22,7 +22,7 @@ from porecall.wire import Fault
 from porecall_server.engine import run_batch
 from processes import Server, run, wait_until
 
-R9 = "porecall_r9.4.1@v1"
+R9 = "porecall_r9.4.1@v2"
 
 
 def connect(server):

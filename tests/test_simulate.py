@@ -104,7 +104,7 @@ def test_the_command_writes_the_librarys_reads_with_their_genome_and_truth():
 def test_the_bundled_model_calls_simulated_reads_about_as_well_as_real_ones():
     basecall_train("simulate", "-o", "reads.pod5", "--reads=20", "--mean-bases=2000")
     client = [sys.executable, "-c", "from porecall.cli import run; run()"]
-    options = ["reads.pod5", "-o", "calls.bam", "--model", "porecall_r9.4.1@v1"]
+    options = ["reads.pod5", "-o", "calls.bam", "--model", "porecall_r9.4.1@v2"]
     subprocess.run([*client, *options], check=True)
     result = evaluate_calls("calls.bam", "reads.reference.fasta")
     assert result.totals.mapped_reads == 20

@@ -13,7 +13,7 @@ from porecall_models.simulate.files import write_genome, write_reads
 from porecall_models.simulate.reads import random_genome, simulate_reads
 from porecall_server.resources import usable_cores
 
-_MODEL = "porecall_r9.4.1@v1"
+_MODEL = "porecall_r9.4.1@v2"
 
 
 def main(argv: Sequence[str]) -> int:
