@@ -82,7 +82,7 @@ def test_a_bam_that_is_cut_short_is_refused(tmp_path, aligned, lost):
         (b"@HD\tVN:1.6\na\t4\t*\n", "SAM record of 'a'"),
         (b"read_id,length\na,4\n", "not FASTA, FASTQ, SAM or BAM"),
         (b"\x8bPOD\r\n\x1a\n\0\0", "not FASTA, FASTQ, SAM or BAM"),
-        (gzip.compress(b">a\nACGT\n")[:-6], "cut short or damaged"),
+        (gzip.compress(b">a\nACGT\n", mtime=0)[:-6], "cut short or damaged"),
     ],
 )
 def test_a_malformed_file_is_refused_with_the_cause(tmp_path, content, cause):
