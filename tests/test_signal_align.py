@@ -1,9 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 
 from porecall_models.kmers import LevelTable
 from porecall_models.simulate.pore import bundled_pore
 from porecall_models.simulate.reads import random_genome, simulate_reads
+from porecall_server import signal_align
 from porecall_server.base_codes import encode
 from porecall_server.signal_align import align_signal
 
@@ -65,3 +68,27 @@ def test_any_input_gives_rising_bounds_within_the_signal_or_none():
             assert 0 <= aligned.bounds[0] < aligned.bounds[-1] <= len(signal)
             assert np.diff(aligned.bounds).min() > 0
     assert found > 50
+
+
+def path_score(signal, levels, bounds):
+    score = 0.0
+    for level, first, end in zip(levels, bounds, bounds[1:], strict=False):
+        misses = (signal[first:end] - level) / signal_align._NOISE
+        score += np.maximum(signal_align._BEST - misses**2 / 2, signal_align._WORST).sum()
+        score -= (*signal_align._BRIEF, 0)[min(end - first, 4) - 1]
+    return score
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_best_path_beats_every_other_and_a_narrow_window_gives_a_path_or_none(seed):
+    random = np.random.default_rng(seed)
+    levels = random.normal(size=3).astype(np.float32)
+    signal = (levels.repeat(random.integers(1, 9, 3)) + random.normal(0, 0.3)).astype(np.float32)
+    signal = np.append(random.normal(size=2), signal).astype(np.float32)
+    every = itertools.combinations(range(len(signal) + 1), len(levels) + 1)
+    best = max(path_score(signal, levels, bounds) for bounds in every)
+    found = signal_align._best_path(signal, levels, np.zeros(3, np.int64), 99)
+    assert path_score(signal, levels, found) == pytest.approx(best, abs=1e-3)
+    for reach in random.integers(1, 6, 50):
+        found = signal_align._best_path(signal, levels, random.integers(0, 30, 3), reach)
+        assert (np.diff(found, prepend=-1, append=len(signal) + 1) > 0).all()

@@ -117,7 +117,7 @@ def _best_path(signal: Floats, levels: Floats, ends: Ints, reach: int) -> Ints:
             lead = starts[_LONG : _LONG + shift + width].copy()
         if not len(ends) or base == count - 1:
             best_end = first + int(total.argmax())
-    if total.max() < _NEVER / 2:
+    if not total.max() > _NEVER / 2:
         return np.empty(0, np.int64)
     bounds = np.empty(count + 1, np.int64)
     bounds[count] = best_end
