@@ -265,7 +265,8 @@ def test_moves_are_read_back_from_every_format(caller, sims, tmp_path, name):
 
 def store_call(group, bases, starts, albacore):
     analysis = group.create_group("Analyses/Basecall_1D_000")
-    analysis["BaseCalled_template/Fastq"] = np.bytes_(f"@x\n{bases}\n+\n{'+' * len(bases)}\n")
+    qualities = ("?@" * len(bases))[: len(bases)]  # So high that the call is left as it is.
+    analysis["BaseCalled_template/Fastq"] = np.bytes_(f"@x\n{bases}\n+\n{qualities}\n")
     if albacore:
         events = np.array([(at, 1) for at in starts[2:-2]], [("start", "u8"), ("move", "i4")])
         analysis["BaseCalled_template/Events"] = events
