@@ -38,7 +38,7 @@ from site_certificates import certify
 NOT_RUN = {
     "gpu.md": r"cuda",
     "revise.md": r"^basecall-(train|models)|--reviser",
-    **{page.name: r"^basecall-(?!client)" for page in PAGES if page.parent.name == "models"},
+    **{page.name: r"^basecall-(?!client)|\$DATA" for page in PAGES if page.parent.name == "models"},
 }
 #: On other pages the reads are of R9.4.1, which needs no model of the vendor's.
 RUNS = dict.fromkeys(["README.md", "client.md", "deploy.md", "modified-bases.md"], RUN)
