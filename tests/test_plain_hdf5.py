@@ -87,12 +87,13 @@ def test_reads_come_in_the_order_of_the_library_however_they_are_indexed(reads, 
     assert len(library(data)) == reads
 
 
+# Training in the same process leaves it flushing subnormal numbers to zero.
 values = st.one_of(
     st.sampled_from(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]).flatmap(
         lambda kind: st.integers(np.iinfo(kind).min, np.iinfo(kind).max).map(np.dtype(kind).type)
     ),
-    st.floats(),
-    st.floats(width=32).map(np.float32),
+    st.floats(allow_subnormal=False),
+    st.floats(width=32, allow_subnormal=False).map(np.float32),
     st.text(st.characters(codec="utf-8", min_codepoint=1), max_size=40),
     st.binary(max_size=20).map(np.bytes_),
     st.sampled_from([b"12", b"12\0\0", b" 7 "]).map(lambda text: np.array(text, "S6")),
