@@ -23,13 +23,15 @@ def fit_frames(stretches: Sequence[Stretch]) -> Doubles:
     They are against the mean of all frames, so they favour no composition of bases.
     """
     bases = np.concatenate([one.bases for one in stretches])[:_MOST_BASES]
-    strands = bases, 3 - bases[::-1]
+    strands = [
+        (strand, kmer_codes(strand, WORD_BASES, WORD_BASES - 1))
+        for strand in (bases, 3 - bases[::-1])
+    ]
     odds, no_edits = _first_guess(), (np.empty((0, 4), np.int64), np.empty(0))
     for _ in range(_ROUNDS):
         counts = np.full(odds.shape, float(_UNSEEN))
-        for strand in strands:
+        for strand, words in strands:
             shares = sweep(gene_prior(odds, _SLIP), strand, *no_edits)[2]
-            words = kmer_codes(strand, WORD_BASES, WORD_BASES - 1)
             for frame in range(FRAMES):
                 counts[:, frame] += np.bincount(words, shares[:, frame], len(odds))
         odds = _last_base(counts) / _last_base(counts.sum(axis=1, keepdims=True))
